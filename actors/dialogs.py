@@ -1,0 +1,101 @@
+"""The supervisor's queue of questions for the user: one at a time, first come first shown."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from .errors import RefusedError
+from .mailbox import Actor
+from .messages import Dialog, Event, Notice, Respond, Withdrawn
+from .signals import Asked
+from .worker_messages import Decision, Question
+
+
+@dataclass(frozen=True)
+class _Entry:
+    number: int
+    asked: Asked
+    question: Question
+    timeout_s: float
+
+    @property
+    def call(self) -> tuple[str | None, str]:
+        """The same command means something else in another directory."""
+        caller = self.asked.caller
+        elsewhere = caller and caller.directories[-1] != caller.directories[0]
+        return caller.directories[-1] if caller and elsewhere else None, self.question.title
+
+
+class Dialogs:
+    def __init__(self, supervisor: Actor, emit: Callable[[Event], None], *, attended: bool) -> None:
+        self._supervisor, self._emit, self._attended = supervisor, emit, attended
+        self._queue: list[_Entry] = []
+        self._shown: _Entry | None = None
+        self._remembered: set[tuple[str | None, str]] = set()
+        self._numbers = itertools.count(1)
+
+    def ask(self, asked: Asked, question: Question, timeout_s: float) -> None:
+        entry = _Entry(next(self._numbers), asked, question, timeout_s)
+        if not self._attended:
+            self._tell_how_to_allow(entry)
+            asked.reply(Decision(None, "there is nobody to ask"))
+        elif question.allow_rule and entry.call in self._remembered:
+            asked.reply(Decision(True))
+        else:
+            self._queue.append(entry)
+            self._show_next()
+
+    def respond(self, response: Respond) -> None:
+        entry, value = self._shown, response.value
+        if entry is None or entry.number != response.dialog:
+            raise RefusedError("INVALID_ARGUMENT", f"Dialog {response.dialog} is not open.")
+        question = entry.question
+        if value is not None and value is not False:
+            fits, expected = {
+                "confirm": (value is True, "true or false"),
+                "select": (value in question.options, "one of its options, or null"),
+                "input": (isinstance(value, str), "text, or null"),
+            }[question.kind]
+            if not fits:
+                raise RefusedError("INVALID_ARGUMENT", f"The value for this dialog must be {expected}.")
+        self._decide(entry, Decision(None, "the user said no") if value is None or value is False else Decision(value))
+        if value is True and response.remember and question.allow_rule:
+            self._remembered.add(entry.call)
+            for same in [each for each in self._queue if each.question.allow_rule and each.call == entry.call]:
+                self._decide(same, Decision(True))
+        self._show_next()
+
+    def withdraw(self, which: Callable[[Asked], bool], why: str) -> None:
+        for entry in [each for each in self._queue if which(each.asked)]:
+            if entry is self._shown:
+                self._emit(Withdrawn(entry.number))
+            self._decide(entry, Decision(None, why))
+        self._show_next()
+
+    def _decide(self, entry: _Entry, decision: Decision) -> None:
+        self._queue.remove(entry)
+        if entry is self._shown:
+            self._shown = None
+            self._supervisor.cancel_timer("dialog")
+        entry.asked.reply(decision)
+
+    def _show_next(self) -> None:
+        if self._shown or not self._queue:
+            return
+        entry = self._shown = self._queue[0]
+        question = entry.question
+        self._emit(Dialog(entry.number, entry.asked.path, question.kind, question.title, question.options))
+        why = f"the question timed out: nobody answered within {entry.timeout_s:g} s"
+        self._supervisor.set_timer(
+            "dialog", entry.timeout_s, lambda: self.withdraw(lambda asked: asked is entry.asked, why)
+        )
+
+    def _tell_how_to_allow(self, entry: _Entry) -> None:
+        asker = "/".join(entry.asked.path) or "The root agent"
+        message = f"{asker} got no for an answer, because there is nobody to ask: {entry.question.title[:300]}"
+        if rule := entry.question.allow_rule:
+            message += (
+                f'\nTo allow it, pass --approve all (approve="all" in Python), '
+                f'or add {rule[:300]!r} to "allow" in your settings.json.'
+            )
+        self._emit(Notice(message))

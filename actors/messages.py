@@ -1,0 +1,310 @@
+"""What a host and its window say to each other. The same types serve Python and the wire."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from .errors import Code, Error
+
+PROTOCOL = 1
+MAX_NAME_CHARS = 200
+MAX_PROMPT_BYTES = 4 * 2**20
+MAX_LINE_BYTES = 32 * 2**20
+
+RequestId = int | str
+AgentPath = tuple[str, ...]
+"""Names from the root down. The root's own path is empty."""
+Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
+State = Literal["opening", "running", "idle", "interrupted"]
+Outcome = Literal["completed", "incomplete", "failed", "aborted"]
+LockState = Literal["free", "mine", "other"]
+DialogKind = Literal["confirm", "select", "input"]
+Count = Annotated[int, Meta(ge=1, le=10**9)]
+Seconds = Annotated[float, Meta(gt=0, le=10**9)]
+Word = Annotated[str, Meta(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
+
+
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
+
+
+class Message(Struct, frozen=True, forbid_unknown_fields=True, tag_field="type", tag=_snake_case):
+    pass
+
+
+class Numbered(Message, frozen=True, kw_only=True):
+    """A request, or the one reply that repeats its id. `Window` fills the id in."""
+
+    id: RequestId | None = None
+
+
+# Requests
+
+
+class Addressed(Numbered, frozen=True):
+    """A request about one of the caller's direct children."""
+
+    name: str
+
+
+class Work(Addressed, frozen=True, kw_only=True):
+    """A request that starts an execution."""
+
+    prompt: str
+    max_turns: Count | None = None
+    timeout_s: Seconds | None = None
+    output_schema: dict[str, Any] | None = None
+
+
+class Create(Work, frozen=True, kw_only=True):
+    """Make a subagent and give it its first task."""
+
+    role: Word | None = None
+    cwd: Word | None = None
+    model: Word | None = None
+    thinking: Thinking | None = None
+    worktree: bool = False
+
+
+class Ask(Work, frozen=True):
+    """Give a finished subagent another task. It remembers the earlier ones."""
+
+
+class Steer(Addressed, frozen=True):
+    """Add input to a running execution."""
+
+    prompt: str
+
+
+class Stop(Addressed, frozen=True):
+    """End a running execution and its descendants."""
+
+
+class Result(Addressed, frozen=True):
+    """Read the latest execution's saved answer, from character `offset` on."""
+
+    offset: Annotated[int, Meta(ge=0)] = 0
+
+
+class Cancel(Numbered, frozen=True):
+    """Withdraw a request that has not been submitted yet."""
+
+    request: RequestId
+
+
+class Status(Numbered, frozen=True):
+    pass
+
+
+class Respond(Numbered, frozen=True):
+    """Answer a dialog. With `remember`, this window approves the very same call again without asking."""
+
+    dialog: int
+    value: bool | str | None
+    remember: bool = False
+
+
+class Say(Numbered, frozen=True):
+    """Start a turn of the root agent, or steer the one that this window is running."""
+
+    prompt: str
+
+
+class Interrupt(Numbered, frozen=True):
+    """Stop the root agent's reply. Subagents go on."""
+
+
+class ListTools(Numbered, frozen=True):
+    """Get the delegation tools, for a host that runs the root model itself."""
+
+
+class CallTool(Numbered, frozen=True):
+    """Pass on that model's call of one of them."""
+
+    tool: str
+    arguments: dict[str, Any]
+
+
+class Close(Numbered, frozen=True):
+    pass
+
+
+# Replies
+
+
+class Submitted(Numbered, frozen=True):
+    """Callboard has taken responsibility. The ending comes as an event."""
+
+    name: str = ""
+
+
+class Steered(Numbered, frozen=True):
+    """The text is queued. It may not have been read yet."""
+
+
+class Stopping(Numbered, frozen=True):
+    pass
+
+
+class Ok(Numbered, frozen=True):
+    pass
+
+
+class Closed(Numbered, frozen=True):
+    pass
+
+
+class Refused(Numbered, frozen=True):
+    code: Code
+    message: str
+
+
+class Holder(Struct, frozen=True):
+    pid: int
+    host: str
+    since: str
+
+
+class AgentInfo(Struct, frozen=True):
+    path: AgentPath
+    role: str
+    state: State
+    history: str
+    updated: float
+    pid: int | None = None
+
+
+class Tree(Numbered, frozen=True):
+    lock: LockState
+    agents: tuple[AgentInfo, ...] = ()
+    holder: Holder | None = None
+    error: Error | None = None
+
+
+class Answer(Numbered, frozen=True):
+    state: State
+    text: str
+
+
+class ToolDefinition(Struct, frozen=True):
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+class Tools(Numbered, frozen=True):
+    tools: tuple[ToolDefinition, ...]
+
+
+class ToolResult(Numbered, frozen=True):
+    """`text` is for the model. `code` is set on a refusal; `submitted` names a subagent that now owes a report."""
+
+    text: str
+    code: Code | None = None
+    submitted: str | None = None
+
+
+# Events
+
+
+class Usage(Struct, frozen=True):
+    requests: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = None
+
+    def __add__(self, other: "Usage") -> "Usage":
+        costs = [cost for cost in (self.cost_usd, other.cost_usd) if cost is not None]
+        return Usage(
+            self.requests + other.requests,
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            sum(costs) if costs else None,
+        )
+
+
+class WorktreeChanges(Struct, frozen=True):
+    """What a subagent left in its git worktree. `path` is null if nothing changed and the worktree was removed."""
+
+    branch: str
+    path: str | None
+    changed: tuple[str, ...] = ()
+    commits: int = 0
+
+
+class Ready(Message, frozen=True):
+    protocol: int
+    session_id: str
+    session_file: str
+    pid: int
+    cwd: str
+
+
+class Report(Message, frozen=True):
+    """How an execution ended. `result` is the whole answer; `text` is the bounded form to show a parent model."""
+
+    name: str
+    role: str
+    outcome: Outcome
+    result: str
+    error: Error | None
+    history: str
+    unread_steers: tuple[str, ...]
+    usage: Usage
+    output: Any = None
+    worktree: WorktreeChanges | None = None
+    text: str = ""
+
+
+class Progress(Message, frozen=True):
+    """`usage` is this execution's own so far, without its descendants'."""
+
+    path: AgentPath
+    turns: int
+    activity: str
+    model: str
+    usage: Usage
+
+
+class Text(Message, frozen=True):
+    """The next piece of the root agent's reply."""
+
+    text: str
+
+
+class TurnEnded(Message, frozen=True):
+    """The root agent has stopped talking. With `more`, reports are still to come and will wake it."""
+
+    outcome: Outcome
+    result: str
+    error: Error | None
+    unread_steers: tuple[str, ...]
+    usage: Usage
+    more: bool = False
+
+
+class Dialog(Message, frozen=True):
+    dialog: int
+    path: AgentPath
+    kind: DialogKind
+    title: str
+    options: tuple[str, ...]
+
+
+class Withdrawn(Message, frozen=True):
+    dialog: int
+
+
+class Notice(Message, frozen=True):
+    message: str
+
+
+class Idle(Message, frozen=True):
+    """The cycle has ended and the lock is free."""
+
+
+Delegation = Create | Ask | Steer | Stop | Result
+Request = Delegation | Cancel | Status | Respond | Say | Interrupt | ListTools | CallTool | Close
+Reply = Submitted | Steered | Stopping | Ok | Closed | Refused | Tree | Answer | Tools | ToolResult
+Event = Ready | Report | Progress | Text | TurnEnded | Dialog | Withdrawn | Notice | Idle

@@ -1,0 +1,64 @@
+"""Reports, answers and lists as a parent model reads them: bounded, and with the way to read the rest."""
+
+from collections.abc import Sequence
+
+from .messages import AgentInfo, Answer, Report, WorktreeChanges
+
+MAX_CHARS = 16_000
+LATEST_LISTED = 20
+REPORT_TAG = "[subagent report]"
+
+
+def clip(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def report_text(report: Report) -> str:
+    lines = [f"{REPORT_TAG} {report.name!r} ({clip(report.role, 200)}): {report.outcome}"]
+    if report.error:
+        lines.append(f"{report.error.code}: {clip(report.error.message, 2000)}")
+    if report.unread_steers:
+        lines.append(clip(f"Steers that it never read: {list(report.unread_steers)!r}", 1000))
+    if report.worktree:
+        lines.append(_worktree_text(report.worktree))
+    return _page("\n".join(lines), report.result or "(no text)", report.name, 0)
+
+
+def answer_text(name: str, offset: int, answer: Answer) -> str:
+    head = f"Subagent {name!r} is {answer.state}."
+    if answer.state in ("opening", "running"):
+        head += " Its report will come when it is done. So far:"
+    return _page(head, answer.text or "(no text)", name, offset)
+
+
+def children_text(children: Sequence[AgentInfo]) -> str:
+    """The running children, the latest others and a count."""
+    if not children:
+        return "No subagents have been created here."
+    running = [child for child in children if child.state in ("opening", "running")]
+    others = sorted((child for child in children if child.state in ("idle", "interrupted")), key=lambda c: -c.updated)
+    lines = [f"- {child.path[-1]!r} ({child.role}): {child.state}" for child in running + others[:LATEST_LISTED]]
+    if len(others) > LATEST_LISTED:
+        lines.append(f"- and {len(others) - LATEST_LISTED} earlier ones")
+    return clip("\n".join([f"Subagents ({len(children)}):", *lines]), MAX_CHARS - 1000)
+
+
+def _worktree_text(worktree: WorktreeChanges) -> str:
+    if worktree.path is None:
+        return f"It changed nothing, so its worktree and branch {worktree.branch} were removed."
+    return (
+        f"Its work is on branch {worktree.branch} ({worktree.commits} commits; anything else is uncommitted) in "
+        f"{worktree.path}. Changed: {clip(', '.join(worktree.changed), 1500) or 'no tracked file'}"
+    )
+
+
+def _page(head: str, body: str, name: str, offset: int) -> str:
+    def rest(shown: int) -> str:
+        call = f"subagent_result with name={name!r} and offset={offset + shown}"
+        return f"\n\n[{len(body) - shown} more characters: call {call}]"
+
+    room = MAX_CHARS - len(head) - 2
+    if len(body) <= room:
+        return f"{head}\n\n{body}"
+    shown = room - len(rest(room)) - 8  # the digits of the two counts may grow
+    return f"{head}\n\n{body[:shown]}{rest(shown)}"

@@ -1,0 +1,36 @@
+"""Which tools an agent may use."""
+
+from fnmatch import fnmatchcase
+
+from msgspec import Struct
+
+DELEGATE = "subagent"
+SKILLS = "skill"
+READING_TOOLS = ("read", "grep", "find", "ls")
+BUILT_IN_TOOLS = (*READING_TOOLS, "write", "edit", "bash")
+
+
+def matches(tool: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(tool.lower(), pattern.lower()) for pattern in patterns)
+
+
+class ToolPolicy(Struct, frozen=True):
+    """`allowed` is strict unless it is `None`, and `denied` wins over it. Both take `*` patterns."""
+
+    allowed: tuple[str, ...] | None = None
+    denied: tuple[str, ...] = ()
+
+    def permits(self, tool: str) -> bool:
+        return not matches(tool, self.denied) and (self.allowed is None or matches(tool, self.allowed))
+
+    def may_permit_some(self, prefix: str) -> bool:
+        """False only if no tool whose name starts with `prefix` can be permitted."""
+        if matches(prefix, tuple(pattern for pattern in self.denied if pattern.endswith("*"))):
+            return False
+        starts = (pattern.lower().partition("*")[0] for pattern in self.allowed or ())
+        prefix = prefix.lower()
+        return self.allowed is None or any(start.startswith(prefix) or prefix.startswith(start) for start in starts)
+
+    def may_delegate(self, *, in_parents_directory: bool) -> bool:
+        by_name = DELEGATE in (self.allowed or ())
+        return self.permits(DELEGATE) and (by_name or not in_parents_directory)

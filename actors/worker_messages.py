@@ -1,0 +1,172 @@
+"""What an actor and its worker process say to each other."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from .errors import Error
+from .messages import (
+    Delegation,
+    DialogKind,
+    Message,
+    Notice,
+    Numbered,
+    Outcome,
+    Reply,
+    Text,
+    Thinking,
+    ToolDefinition,
+    Usage,
+)
+from .policy import ToolPolicy
+
+ApproveMode = Literal["ask", "all", "none"]
+Source = Literal["prompt", "steer", "report"]
+
+
+class ModelChoice(Struct, frozen=True):
+    model: str | None = None
+    thinking: Thinking | None = None
+
+
+class McpServer(Struct, frozen=True):
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    cwd: str | None = None
+    url: str | None = None
+    headers: dict[str, str] = {}
+    type: Literal["stdio", "http", "streamable-http", "sse"] | None = None
+    disabled: bool = False
+
+
+class Services(Struct, frozen=True):
+    """What a directory brings to an agent that works in it."""
+
+    mcp_servers: dict[str, McpServer] = {}
+    skill_folders: tuple[str, ...] = ()
+    extensions: tuple[str, ...] = ()
+    code_mode: bool = False
+
+
+class Permissions(Struct, frozen=True):
+    policy: ToolPolicy
+    approve: ApproveMode
+    allow: tuple[tuple[str, str | None], ...]
+    """Calls that need no approval: a tool pattern, and the command or path that it is limited to."""
+    home: str
+    session_file: str
+    in_worktree: bool
+    """The agent's directory is the one part of the home that file tools may use."""
+
+
+# From the actor
+
+
+class Mount(Message, frozen=True, kw_only=True):
+    """Get ready to work. The engine writes nothing until it has its first `Input`."""
+
+    engine: str
+    history: str
+    directory: str
+    choice: ModelChoice
+    fallback: str | None
+    """The model to use, with a notice, if the chosen one is missing or unavailable."""
+    instructions: str
+    permissions: Permissions
+    delegation_tools: tuple[ToolDefinition, ...]
+    services: Services
+    max_turns: int
+    stall_timeout_s: float
+    metered: bool
+    """The window has a cost limit, so each model request needs a `MaySpend` first."""
+    stream_text: bool = False
+    output_schema: dict[str, Any] | None = None
+
+
+class Input(Message, frozen=True):
+    """A prompt or report starts a model run if none is going. A steer never does, and gets a `SteerAnswer`."""
+
+    number: int
+    source: Source
+    text: str
+
+
+class Dispose(Message, frozen=True):
+    """Abort any run, save what there is, close connections and exit."""
+
+
+class Decision(Numbered, frozen=True):
+    """The answer to a `Question`. Without a value, `why` says what stood in the way."""
+
+    value: bool | str | None
+    why: str = ""
+
+
+# From the worker
+
+
+class Mounted(Message, frozen=True):
+    choice: ModelChoice
+
+
+class SteerAnswer(Message, frozen=True):
+    number: int
+    error: Error | None = None
+
+
+class Read(Message, frozen=True):
+    """This input is in the history and on its way to the model."""
+
+    number: int
+
+
+class Activity(Message, frozen=True):
+    turns: int
+    activity: str
+    usage: Usage
+
+
+class Pulse(Message, frozen=True):
+    """The worker is not frozen."""
+
+
+class Settled(Message, frozen=True):
+    """Mounting failed, or a model run has ended with no input left and all its messages saved."""
+
+    outcome: Outcome
+    text: str = ""
+    error: Error | None = None
+    output: Any = None
+
+
+class Question(Numbered, frozen=True):
+    """A dialog for the user. An approval carries the `allow` rule that would have spared it."""
+
+    kind: DialogKind
+    title: str
+    options: tuple[str, ...] = ()
+    allow_rule: str | None = None
+
+
+class MaySpend(Numbered, frozen=True):
+    pass
+
+
+Call = Delegation | Question | MaySpend
+CallReply = Reply | Decision
+ToWorker = Mount | Input | Dispose | CallReply
+FromWorker = Mounted | SteerAnswer | Read | Activity | Pulse | Settled | Text | Notice | Call
+
+
+# From the launcher
+
+
+class Launched(Struct, frozen=True):
+    pid: int
+
+
+class Gone(Struct, frozen=True):
+    """The worker and all that it started have ended, and hold no share of a lock. Always the last message."""
+
+    cause: str

@@ -1,0 +1,18 @@
+"""The `callboard` command. Each worker imports this module again, so it imports nothing until it is run."""
+
+
+def main() -> None:
+    import sys
+
+    from . import NOT_ON_WINDOWS
+
+    if sys.platform == "win32":
+        sys.exit(NOT_ON_WINDOWS)
+
+    from .hosts.cli import app
+
+    app(prog_name="callboard")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""What runs a model and its tools inside a worker."""

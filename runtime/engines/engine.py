@@ -1,0 +1,65 @@
+"""What a worker needs from an engine, and what it gives one."""
+
+import asyncio
+import itertools
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from msgspec.structs import replace
+
+from ...actors.errors import RefusedError
+from ...actors.messages import CallTool, DialogKind, Refused, RequestId, ToolResult
+from ...actors.model_tools import request_for, tool_result
+from ...actors.worker_messages import Call, CallReply, Decision, FromWorker, Input, ModelChoice, Question
+
+INSIDE_WORKER = "CALLBOARD_INSIDE_WORKER"
+"""Set in a worker and all that it starts."""
+
+
+class Engine(Protocol):
+    async def mount(self) -> ModelChoice:
+        """Load the history, model, tools and services, without writing anything."""
+
+    async def take(self, given: Input) -> None:
+        """Queue the input and return. Send `Read` once it is saved, and `Settled` whenever nothing is left to do."""
+
+    async def dispose(self) -> None:
+        """Abort any run, which still sends its `Settled`, and close what the mount opened."""
+
+
+class Link:
+    """The engine's way to its actor."""
+
+    def __init__(self, send: Callable[[FromWorker], None]) -> None:
+        self.send = send
+        self.children_submitted = 0
+        self._waiting: dict[RequestId | None, asyncio.Future[CallReply]] = {}
+        self._ids = itertools.count(1)
+
+    async def call(self, call: Call) -> CallReply:
+        number = next(self._ids)
+        self._waiting[number] = asyncio.get_running_loop().create_future()
+        self.send(replace(call, id=number))
+        return await self._waiting[number]
+
+    def answer(self, reply: CallReply) -> None:
+        if not (waiting := self._waiting.pop(reply.id)).cancelled():
+            waiting.set_result(reply)
+
+    async def delegate(self, tool: str, arguments: dict[str, Any]) -> ToolResult:
+        call = CallTool(tool, arguments)
+        try:
+            result = tool_result(call, await self.call(request_for(call)))
+        except RefusedError as refusal:
+            return tool_result(call, Refused(refusal.code, refusal.message))
+        self.children_submitted += result.submitted is not None
+        return result
+
+    async def ask(
+        self, kind: DialogKind, title: str, options: tuple[str, ...] = (), allow_rule: str | None = None
+    ) -> Decision:
+        reply = await self.call(Question(kind, title, options, allow_rule))
+        if isinstance(reply, Refused):
+            return Decision(None, reply.message)
+        assert isinstance(reply, Decision)
+        return reply

@@ -1,0 +1,94 @@
+"""Puts an agent together from a mount: its tools, its directory's services, and the guard around them all."""
+
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_ai import Agent
+from pydantic_ai.capabilities import AbstractCapability, Caching
+from pydantic_ai.models import Model
+from pydantic_ai.settings import ModelSettings
+from pydantic_ai.toolsets import AbstractToolset
+from pydantic_ai_harness.skills import SkillDefinition
+
+from ....actors.errors import RefusedError
+from ....actors.messages import Notice
+from ....actors.model_tools import TOOL_NAMES
+from ....actors.policy import BUILT_IN_TOOLS, SKILLS, matches
+from ....actors.worker_messages import Mount
+from ..engine import Link
+from . import skills, tools
+from .guard import Guard
+from .paths import PathRules
+
+_NO_LIMIT = 10**9
+
+
+@dataclass(frozen=True)
+class Assembled:
+    agent: Agent[None, Any]
+    skills: dict[str, SkillDefinition]
+
+
+async def assemble(
+    mount: Mount,
+    link: Link,
+    model: Model,
+    output_type: Any,
+    capabilities: Sequence[AbstractCapability[None]],
+    environment: dict[str, str],
+    stack: AsyncExitStack,
+) -> Assembled:
+    services, policy = mount.services, mount.permissions.policy
+    paths = PathRules(mount.directory, mount.permissions)
+    capabilities = [*capabilities, tools.file_tools(paths.hidden), Caching()]
+    judged = {*(tool.name for tool in mount.delegation_tools), "search_tools"}
+    toolsets: list[AbstractToolset[None]] = []
+    mcp_tools: list[str] = []
+    by_name: dict[str, SkillDefinition] = {}
+    if services.mcp_servers:
+        from . import mcp_servers  # slow to import
+
+        toolsets, mcp_tools = await mcp_servers.connect(mount, environment, stack)
+    if services.skill_folders:
+        library, by_name = await skills.load(services.skill_folders, lambda text: link.send(Notice(text)))
+        if policy.permits(SKILLS):
+            capabilities.append(library)
+            judged.update(skills.TOOLS)
+    if services.code_mode and policy.allowed != () and not matches("run_code", policy.denied):
+        capabilities.append(_code_mode())
+        judged.add("run_code")
+    if not services.extensions:  # an extension's tools are known only once a run has begun
+        _name_unknown_tools(policy.allowed or (), mcp_tools, link)
+    settings = ModelSettings(timeout=mount.stall_timeout_s)
+    if thinking := mount.choice.thinking:
+        settings["thinking"] = False if thinking == "off" else thinking
+    agent = Agent(
+        model,
+        name="callboard",
+        deps_type=type(None),
+        instructions=mount.instructions,
+        output_type=output_type,
+        model_settings=settings,
+        tools=[tools.BASH, *tools.delegation_tools(mount.delegation_tools, link)],
+        toolsets=toolsets,
+        capabilities=[*capabilities, Guard(mount.permissions, paths, link, frozenset(judged))],
+        retries={"tools": _NO_LIMIT, "output": 3},  # a model that fumbles its tools is bounded by max_turns
+    )
+    return Assembled(agent, by_name)
+
+
+def _code_mode() -> AbstractCapability[None]:
+    try:
+        from pydantic_ai_harness.code_mode import CodeMode
+    except ImportError:
+        advice = "code_mode needs the code-mode extra: in Callboard's source folder, run pip install '.[code-mode]'"
+        raise RefusedError("MOUNT_FAILED", advice) from None
+    return CodeMode(tools=lambda _, tool: tool.name not in TOOL_NAMES, max_retries=_NO_LIMIT)
+
+
+def _name_unknown_tools(allowed: tuple[str, ...], mcp_tools: list[str], link: Link) -> None:
+    known = (*BUILT_IN_TOOLS, *TOOL_NAMES, SKILLS, "run_code", *mcp_tools)
+    if unknown := [pattern for pattern in allowed if not any(matches(tool, (pattern,)) for tool in known)]:
+        link.send(Notice(f"Its role names tools that are not here: {', '.join(unknown)}."))

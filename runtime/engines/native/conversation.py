@@ -1,0 +1,101 @@
+"""The model's messages, kept in step with the history file."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import takewhile
+
+from msgspec import Raw
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelMessagesTypeAdapter,
+    ModelRequest,
+    ModelResponse,
+    TextPart,
+    UserPromptPart,
+    repair_messages,
+)
+
+from ....actors.codec import encode
+from ....actors.worker_messages import Input
+from ...store import history
+
+_INPUT = "callboard_input"
+
+
+def request_for(given: Input) -> ModelRequest:
+    return tag(ModelRequest([UserPromptPart(given.text)]), given)
+
+
+def tag(request: ModelRequest, given: Input) -> ModelRequest:
+    request.metadata = {_INPUT: (given.number, given.source)}
+    return request
+
+
+def _trailing_requests(messages: Sequence[ModelMessage]) -> list[ModelMessage]:
+    return list(takewhile(lambda message: message.kind == "request", reversed(messages)))[::-1]
+
+
+def _dump(messages: Sequence[ModelMessage]) -> bytes:
+    # Instructions are made afresh at each mount. Saved with every request, they would outweigh the conversation.
+    lean = [replace(each, instructions=None) if isinstance(each, ModelRequest) else each for each in messages]
+    try:
+        return ModelMessagesTypeAdapter.dump_json(lean)
+    except ValueError:  # a lone surrogate, from a file name or a model's broken escape
+        return encode(ModelMessagesTypeAdapter.dump_python(lean, mode="json"))
+
+
+class Conversation:
+    def __init__(self, path: str, on_read: Callable[[int], None]) -> None:
+        self.messages = self._load(path)
+        self.answer = ""
+        self._file, self._on_read = history.Appender(path), on_read
+        self._saved_requests = 0
+        """How many of the requests after the last response are in the file."""
+
+    @staticmethod
+    def _load(path: str) -> list[ModelMessage]:
+        messages: list[ModelMessage] = []
+        for entry, position in history.read(path):
+            try:
+                if isinstance(entry, history.ContextEntry):
+                    messages = ModelMessagesTypeAdapter.validate_json(bytes(entry.messages))
+                else:
+                    messages += ModelMessagesTypeAdapter.validate_json(b"[%b]" % entry.message)
+            except ValueError as error:
+                raise history.damaged_entry(path, position, error) from None
+        return repair_messages(messages)  # a call that a kill left without a result gets one
+
+    def begin_run(self, earlier: Sequence[ModelMessage]) -> None:
+        self._saved_requests = len(_trailing_requests(earlier))
+
+    def save_requests(self, messages: Sequence[ModelMessage], *, to_be_sent: bool) -> None:
+        """A steer or report that no model will be sent stays unread, and out of the history."""
+        for request in _trailing_requests(messages)[self._saved_requests :]:
+            metadata = dict(request.metadata or {})
+            number, source = metadata.pop(_INPUT, (None, None))
+            if to_be_sent or source in (None, "prompt"):
+                self._file.append(history.MessageEntry(_one(replace(request, metadata=metadata or None)), source))
+                if number is not None:
+                    self._on_read(number)
+            self._saved_requests += 1
+
+    def save_response(self, response: ModelResponse) -> None:
+        message = _one(response)
+        self.answer = history.answer_after(self.answer, history.outline(message))
+        self._file.append(history.MessageEntry(message))
+        self._saved_requests = 0
+
+    def save_partial_text(self, text: str) -> None:
+        if text.strip():
+            self.save_response(ModelResponse([TextPart(text)], state="interrupted"))
+
+    def save_compaction(self, messages: Sequence[ModelMessage]) -> None:
+        self._file.append(history.ContextEntry(Raw(_dump(messages))))
+        self.begin_run(messages)
+
+    def sync(self) -> None:
+        self._file.sync()
+
+
+def _one(message: ModelMessage) -> Raw:
+    return Raw(_dump([message])[1:-1])

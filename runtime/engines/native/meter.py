@@ -1,0 +1,66 @@
+"""Counts turns and tokens, keeps to the budgets, and tells the actor what the agent is doing."""
+
+import asyncio
+
+from pydantic_ai.messages import ModelResponse
+from pydantic_ai.usage import RunUsage
+
+from ....actors.errors import RefusedError
+from ....actors.messages import Notice, Refused, Text, Usage
+from ....actors.model_text import clip
+from ....actors.worker_messages import Activity, MaySpend, Mount
+from ..engine import Link
+
+_TEXT_EVERY_S = 0.04
+
+
+class Meter:
+    def __init__(self, mount: Mount, link: Link) -> None:
+        self._mount, self._link = mount, link
+        self.usage = RunUsage()
+        """Shared by all the runs of this execution."""
+        self._turns = 0
+        self._activity = ""
+        self._text: list[str] = []
+
+    async def begin_turn(self) -> None:
+        if self._turns >= self._mount.max_turns:
+            raise RefusedError("BUDGET_EXCEEDED", f"The limit of {self._turns} model requests (max_turns) was reached.")
+        if self._mount.metered and isinstance(reply := await self._link.call(MaySpend()), Refused):
+            raise RefusedError(reply.code, reply.message)
+        self._turns += 1
+        self.doing("thinking")
+
+    def end_turn(self, response: ModelResponse) -> None:
+        if self._mount.metered and self._turns == 1 and self.usage.cost is None:
+            self._link.send(Notice(f"No price is known for {response.model_name}, so max_cost_usd cannot limit it."))
+        calls = [f"{call.tool_name} {_subject(call.args_as_dict())}".strip() for call in response.tool_calls]
+        self.doing(", ".join(calls) or "answered")
+
+    def wrote(self, text: str) -> None:
+        if self._activity != "writing":
+            self.doing("writing")
+        if self._mount.stream_text:
+            if not self._text:
+                asyncio.get_running_loop().call_later(_TEXT_EVERY_S, self._send_text)
+            self._text.append(text)
+
+    def doing(self, activity: str) -> None:
+        self._activity = clip(" ".join(activity[:1000].split()), 200)
+        self.flush()
+
+    def flush(self) -> None:
+        self._send_text()
+        total = self.usage
+        cost = None if total.cost is None else float(total.cost)
+        usage = Usage(total.requests, total.input_tokens, total.output_tokens, cost)
+        self._link.send(Activity(self._turns, self._activity, usage))
+
+    def _send_text(self) -> None:
+        if self._text:
+            self._link.send(Text("".join(self._text)))
+            self._text.clear()
+
+
+def _subject(arguments: dict[str, object]) -> str:
+    return next((str(arguments[key]) for key in ("command", "name", "pattern", "path") if key in arguments), "")

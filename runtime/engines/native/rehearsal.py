@@ -1,0 +1,114 @@
+"""A throwaway execution against a model in memory. It fills the caches that a first real one would wait for."""
+
+import asyncio
+import importlib
+import logging
+import tempfile
+from contextlib import suppress
+from typing import Any
+
+import httpx2
+from pydantic_ai.models import Model
+
+from ....actors.codec import encode
+from ....actors.errors import RefusedError
+from ....actors.policy import ToolPolicy
+from ....actors.worker_messages import FromWorker, Input, ModelChoice, Mount, Permissions, Services, Settled
+from ..engine import Link
+from .engine import NativeEngine
+from .model import build_model, tls_context
+
+logger = logging.getLogger(__name__)
+
+_CHAT = {"id": "1", "created": 1, "model": "m", "object": "chat.completion.chunk"}
+_RESPONSE = {"id": "1", "created_at": 1, "model": "m", "object": "response", "output": [], "tools": []}
+_TOKENS = {"input_tokens": 1, "output_tokens": 1}
+_STREAMS: dict[str, list[dict[str, Any]]] = {
+    "completions": [
+        _CHAT | {"choices": [{"index": 0, "delta": {"role": "assistant", "content": "ok"}}]},
+        _CHAT
+        | {"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]}
+        | {"usage": {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}},
+    ],
+    "responses": [
+        {"type": "response.created", "response": _RESPONSE | {"status": "in_progress"}},
+        {"type": "response.output_text.delta", "item_id": "1", "output_index": 0, "content_index": 0, "delta": "ok"},
+        {"type": "response.completed", "response": _RESPONSE | {"status": "completed"}},
+    ],
+    "messages": [
+        {"type": "message_start", "message": {"id": "1", "type": "message", "model": "m", "usage": _TOKENS}},
+        {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+        {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "ok"}},
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": _TOKENS},
+        {"type": "message_stop"},
+    ],
+}
+_model = "openai-chat:rehearsal"
+
+
+def prepare(model: str | None, *, mcp: bool) -> None:
+    """In the fork server: load what this window's workers are likely to need."""
+    global _model
+    tls_context()
+    if model and model.partition(":")[0] in ("openai", "openai-chat", "openai-responses", "anthropic"):
+        _model = model
+    if model:
+        with suppress(RefusedError):
+            build_model(model)
+    if mcp:
+        importlib.import_module(".mcp_servers", __package__)
+
+
+def _answer(request: httpx2.Request) -> httpx2.Response:
+    events = _STREAMS[request.url.path.rpartition("/")[2]]
+    body = b"".join(
+        b"event: %b\ndata: %b\n\n" % (each.get("type", "message").encode(), encode(each)) for each in events
+    )
+    return httpx2.Response(200, content=body, headers={"content-type": "text/event-stream"})
+
+
+def _model_in_memory(name: str) -> Model:
+    client = httpx2.AsyncClient(transport=httpx2.MockTransport(_answer), trust_env=False)
+    return build_model(name, api_key="rehearsal", base_url="http://rehearsal.invalid", http_client=client)
+
+
+async def rehearse() -> None:
+    """A failure here costs only time, and a real execution will meet it again and report it."""
+    try:
+        settled = await perform()
+        if settled.error:
+            logger.debug("The rehearsal failed: %s", settled.error)
+    except Exception:
+        logger.debug("The rehearsal failed", exc_info=True)
+
+
+async def perform() -> Settled:
+    settled: asyncio.Future[Settled] = asyncio.get_running_loop().create_future()
+
+    def listen(message: FromWorker) -> None:
+        if isinstance(message, Settled):
+            settled.set_result(message)
+
+    with tempfile.NamedTemporaryFile(buffering=0) as history:
+        history.write(b"{}\n")
+        mount = Mount(
+            engine="native",
+            history=history.name,
+            directory="/",
+            choice=ModelChoice(_model),
+            fallback=None,
+            instructions="Rehearse.",
+            permissions=Permissions(ToolPolicy(), "none", (), history.name, history.name, in_worktree=True),
+            delegation_tools=(),
+            services=Services(),
+            max_turns=1,
+            stall_timeout_s=10,
+            metered=False,
+        )
+        engine = NativeEngine(mount, Link(listen), {}, _model_in_memory)
+        await engine.mount()
+        await engine.take(Input(1, "prompt", "Rehearse."))
+        await settled
+        await engine.dispose()
+    return settled.result()

@@ -1,0 +1,1 @@
+"""The ways in. A host translates; the rules are in the actors."""

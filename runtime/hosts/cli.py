@@ -1,0 +1,108 @@
+"""The commands. Each imports what it needs when it runs, so that all of them start quickly."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from . import flags
+
+app = typer.Typer(
+    help="Background LLM subagents, each in its own process, on a session that any number of windows can share.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"callboard {version('callboard')}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def run(
+    prompt: Annotated[str | None, typer.Argument(help="The task. Piped input is added to it.")] = None,
+    session: flags.Session = None,
+    latest: flags.Continue = False,
+    as_json: flags.Json = False,
+    cwd: flags.Cwd = None,
+    model: flags.Model = None,
+    approve: flags.Approve = None,
+    trust: flags.Trust = False,
+    max_live: flags.MaxLive = None,
+    session_id: Annotated[str | None, typer.Option("--session-id", hidden=True)] = None,
+) -> None:
+    """Have the root agent do a task, and print its answer.
+
+    Exit status: 0 answered, 1 failed, 2 bad usage, 3 the root is busy in another window, 130 interrupted.
+    """
+    from ...actors.errors import RefusedError
+    from ..window.options import Options
+    from . import run as headless
+
+    with flags.refusals_as_exits():
+        session = flags.choose_session(session, Options(cwd=cwd).directory(), latest=latest)
+        if not (task := headless.read_prompt(prompt)):
+            raise RefusedError("INVALID_ARGUMENT", 'Give a task, such as: callboard run "Summarise this project"')
+    options = Options(session, session_id, cwd, model, approve, trust, max_live)
+    raise typer.Exit(headless.run(options, task, as_json=as_json))
+
+
+@app.command()
+def serve(
+    session: flags.Session = None,
+    session_id: flags.SessionId = None,
+    cwd: flags.Cwd = None,
+    model: flags.Model = None,
+    approve: flags.Approve = None,
+    trust: flags.Trust = False,
+    max_live: flags.MaxLive = None,
+    root_agent: Annotated[bool, typer.Option("--root-agent", help="Run the root agent: take `say`.")] = False,
+    unattended: Annotated[bool, typer.Option("--unattended", help="Answer every dialog with no.")] = False,
+    throwaway: Annotated[bool, typer.Option("--throwaway", help="Use a new root, and delete it on closing.")] = False,
+) -> None:
+    """Be a window that speaks JSON Lines on standard input and output."""
+    from ..window.options import Options
+    from ..window.process import serve
+
+    serve(Options(session, session_id, cwd, model, approve, trust, max_live, root_agent, unattended, throwaway))
+
+
+@app.command()
+def demo() -> None:
+    """Watch the real runtime work on this directory, read-only, with a scripted model."""
+    from .demo import demo
+
+    with flags.refusals_as_exits():
+        demo()
+
+
+@app.command()
+def trust(
+    directory: Annotated[Path, typer.Argument(help="A directory of the project.")] = Path(),
+    revoke: Annotated[bool, typer.Option("--revoke", help="Take the trust back.")] = False,
+) -> None:
+    """Let a project load its own settings, roles, skills, MCP servers and extensions."""
+    from ..project.trust import project_folder, set_trust
+    from ..store.files import home
+    from ..window.options import Options
+    from .terminal_text import one_line
+
+    with flags.refusals_as_exits():
+        project = project_folder(Options(cwd=directory).directory())
+        set_trust(home(), project, trusted=not revoke)
+    print(f"{one_line(str(project))} is {'no longer' if revoke else 'now'} trusted.")

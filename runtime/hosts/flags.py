@@ -1,0 +1,52 @@
+"""The options that several commands share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+Session = Annotated[Path | None, typer.Option("--session", metavar="FILE", help="The root's session file.")]
+SessionId = Annotated[
+    str | None, typer.Option("--session-id", metavar="ID", help="The file is a host's, and this is its id.")
+]
+Continue = Annotated[bool, typer.Option("--continue", "-c", help="Use this directory's latest session.")]
+Cwd = Annotated[Path | None, typer.Option("--cwd", metavar="DIR", help="The directory of a new root.")]
+Model = Annotated[str | None, typer.Option("--model", "-m", metavar="SPEC", help="PROVIDER:MODEL, or an alias.")]
+Approve = Annotated[
+    Literal["ask", "all", "none"] | None,
+    typer.Option("--approve", help="What happens to bash and MCP calls. Default: ask."),
+]
+Trust = Annotated[bool, typer.Option("--trust", help="Load this project's own settings, roles and code.")]
+MaxLive = Annotated[
+    int | None, typer.Option("--max-live", metavar="N", min=1, help="Subagents that may run at once. Default: 8.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+@contextmanager
+def refusals_as_exits() -> Iterator[None]:
+    from ...actors.errors import RefusedError
+    from . import exit_codes
+    from .terminal_text import tell_user
+
+    try:
+        yield
+    except RefusedError as refusal:
+        tell_user(f"callboard: {refusal}")
+        raise typer.Exit(exit_codes.for_code(refusal.code)) from None
+
+
+def choose_session(session: Path | None, directory: str, *, latest: bool) -> Path:
+    """The named session, the directory's latest, or a new one."""
+    from ...actors.errors import RefusedError
+    from ..store.root import latest_session_file, new_session_file
+
+    if session and latest:
+        raise RefusedError("INVALID_ARGUMENT", "Pass --session or --continue, not both.")
+    if not latest:
+        return session or new_session_file(directory)
+    if found := latest_session_file(directory):
+        return found
+    raise RefusedError("INVALID_ARGUMENT", f"There is no session to continue in {directory}.")

@@ -1,0 +1,143 @@
+"""`callboard run`: the root agent without a screen. Only its final answer goes to standard output."""
+
+import asyncio
+import os
+import select
+import signal
+import stat
+import sys
+import termios
+
+from ...actors.codec import encode
+from ...actors.errors import Error, RefusedError
+from ...actors.messages import (
+    MAX_PROMPT_BYTES,
+    AgentPath,
+    Dialog,
+    Event,
+    Notice,
+    Progress,
+    Report,
+    Say,
+    TurnEnded,
+    Usage,
+)
+from ..window.async_client import AsyncWindow
+from ..window.options import Options
+from . import exit_codes
+from .terminal_text import inert, label, one_line, tell_user
+
+
+def read_prompt(argument: str | None) -> str:
+    """The argument, followed by anything that is piped in."""
+    piped = "" if sys.stdin is None or not _is_piped_in(wanted=argument is None) else _read_input()
+    return "\n\n".join(part for part in (argument or "", piped) if part.strip())
+
+
+def _is_piped_in(*, wanted: bool) -> bool:
+    """A program that starts this one may hand it a socket that it never writes to. A shell's pipe is waited for."""
+    if sys.stdin.isatty():
+        return False
+    if wanted or select.select([sys.stdin], [], [], 1)[0]:
+        return True
+    if stat.S_ISFIFO(os.fstat(sys.stdin.fileno()).st_mode):
+        tell_user("Waiting for piped input. If there is none, add </dev/null.")
+        return True
+    return False
+
+
+def _read_input() -> str:
+    data = sys.stdin.buffer.read(MAX_PROMPT_BYTES + 1)
+    if len(data) > MAX_PROMPT_BYTES:
+        raise RefusedError("INVALID_ARGUMENT", "The piped input is over the prompt limit of 4 MiB.")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise RefusedError("INVALID_ARGUMENT", f"The piped input is not UTF-8 text (byte {error.start}).") from None
+
+
+class _Run:
+    def __init__(self) -> None:
+        self.ended: asyncio.Future[TurnEnded] = asyncio.get_running_loop().create_future()
+        self.usage = Usage()
+        self.reports: list[Report] = []
+        self._shown: dict[AgentPath, str] = {}
+
+    def handle(self, event: Event) -> None:
+        match event:
+            case Progress(path, activity=activity) if activity not in ("thinking", "writing", "answered"):
+                if self._shown.get(path) != activity:
+                    self._shown[path] = activity
+                    tell_user(f"[{label(path)}] {one_line(activity)}")
+            case Report(name, outcome=outcome, error=error):
+                self.reports.append(event)
+                self.usage += event.usage
+                tell_user(f"[{one_line(name)}] {outcome}" + (f": {one_line(error.message)}" if error else ""))
+            case Notice(message):
+                tell_user(f"note: {message}")
+            case TurnEnded(more=more, error=error):
+                self.usage += event.usage
+                if not more or (error and error.code not in ("NO_ANSWER", "OUTPUT_LIMIT")):
+                    self.end(event)
+
+    def end(self, ended: TurnEnded) -> None:
+        if not self.ended.done():
+            self.ended.set_result(ended)
+
+    def abandon(self, error: Error) -> None:
+        self.end(TurnEnded("aborted" if error.code == "ABORTED" else "failed", "", error, (), Usage()))
+
+
+async def _ask_on_terminal(dialog: Dialog) -> bool | str | None:
+    hint = {"confirm": "Allow? [y/N]", "select": f"One of {', '.join(dialog.options)}:", "input": "Answer:"}
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed before the question is no answer to it
+    print(inert(f"[{label(dialog.path)}] asks:\n{dialog.title}\n{hint[dialog.kind]} "), end="", file=sys.stderr)
+    sys.stderr.flush()
+    loop, typed = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(sys.stdin, typed.set)
+    try:
+        await typed.wait()
+    finally:
+        loop.remove_reader(sys.stdin)
+    line = os.read(sys.stdin.fileno(), 65536).decode(errors="replace").strip()
+    return line.lower() in ("y", "yes") if dialog.kind == "confirm" else line or None
+
+
+async def _converse(window: AsyncWindow, prompt: str, run: _Run) -> None:
+    try:
+        await window.ask(Say(prompt))
+        await window.exited()
+        run.abandon(Error("INTERNAL_ERROR", "The window's supervisor ended before the answer came."))
+    except RefusedError as refusal:
+        run.abandon(Error(refusal.code, refusal.message))
+
+
+async def _run(options: Options, prompt: str, *, as_json: bool) -> int:
+    run = _Run()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, run.abandon, Error("ABORTED", "Interrupted."))
+    attended = bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
+    on_dialog = _ask_on_terminal if attended else None
+    try:
+        async with AsyncWindow(
+            **options.for_client(), root_agent=True, on_event=run.handle, on_dialog=on_dialog
+        ) as window:
+            talk = asyncio.create_task(_converse(window, prompt, run))
+            await run.ended
+            talk.cancel()
+    except RefusedError as refusal:
+        run.abandon(Error(refusal.code, refusal.message))
+    ended = run.ended.result()
+    if as_json:
+        summary = {"outcome": ended.outcome, "result": ended.result, "error": ended.error, "usage": run.usage}
+        print(encode(summary | {"session": str(options.session), "reports": run.reports}).decode())
+    elif ended.result and ended.outcome in ("completed", "incomplete"):
+        print(inert(ended.result) if sys.stdout.isatty() else ended.result)
+    if ended.error is None:
+        return exit_codes.SUCCESS
+    tell_user(f"callboard: {ended.error.code}: {ended.error.message}")
+    return exit_codes.INTERRUPTED if ended.outcome == "aborted" else exit_codes.for_code(ended.error.code)
+
+
+def run(options: Options, prompt: str, *, as_json: bool) -> int:
+    return asyncio.run(_run(options, prompt, as_json=as_json))

@@ -1,0 +1,1 @@
+"""What people write: settings, roles, trust and the services of a directory."""

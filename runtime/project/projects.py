@@ -1,0 +1,98 @@
+"""One window's view of the user's and each project's configuration. Everything is read afresh when it is needed."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from ...actors.errors import RefusedError
+from ...actors.ports import Caller
+from ...actors.records import Role
+from . import roles, services, settings
+from .role_file import RoleFile
+from .settings import Settings
+from .trust import is_trusted, project_folder
+
+_NEEDS_TRUST = (
+    *settings.PROJECT_FILES,
+    *roles.PROJECT_FOLDERS,
+    *services.SKILL_FOLDERS,
+    services.EXTENSIONS_FOLDER,
+    services.MCP_FILE,
+)
+
+
+def own_things(project: Path) -> list[str]:
+    """What trusting this project would load."""
+    return [] if project == Path.home() else [name for name in _NEEDS_TRUST if os.path.exists(project / name)]
+
+
+class Projects:
+    def __init__(self, home: Path, notify: Callable[[str], None], also_trusted: Path | None = None) -> None:
+        self.home, self._notify, self._also_trusted = home, notify, also_trusted
+
+    def trusted(self, directory: str) -> Path | None:
+        """The directory's project folder, if things may be loaded from it."""
+        project = project_folder(directory)
+        if project == self._also_trusted or is_trusted(self.home, project):
+            return project
+        if ignored := own_things(project):
+            self._notify(
+                f"{project} is not trusted, so its {', '.join(ignored)} will not be loaded. "
+                "To load them, run `callboard trust` there, or pass --trust."
+            )
+        return None
+
+    def settings(self, directory: str) -> Settings:
+        user, project = settings.user_settings(self.home), self.trusted(directory)
+        return settings.with_project(user, project, self.home, self._notify) if project else user
+
+    def role_files(self, directory: str) -> dict[str, RoleFile]:
+        return roles.catalog(self.home, self.trusted(directory))
+
+    def roles(self, directory: str) -> list[Role]:
+        files = self.role_files(directory)
+        self._name_bad_files(files)
+        return [file.role for file in files.values() if file.role]
+
+    def role(self, name: str | None, directory: str) -> Role:
+        name, files = (name or roles.DEFAULT_ROLE).strip(), self.role_files(directory)
+        self._name_bad_files(files)
+        file = files.get(name)
+        if file is None:
+            known = ", ".join(name for name, each in files.items() if each.role)
+            raise RefusedError("AGENT_TYPE_NOT_FOUND", f"There is no role {name!r}. Roles: {known}.")
+        if file.role is None:
+            raise RefusedError("INVALID_AGENT_DEFINITION", f"{file.source}: {file.notes[0]}.")
+        for note in file.notes:
+            self._notify(f"{file.source}: {note}.")
+        return file.role
+
+    def _name_bad_files(self, files: dict[str, RoleFile]) -> None:
+        for file in files.values():
+            if file.role is None:
+                self._notify(f"{file.source} is skipped: {file.notes[0]}.")
+
+    def external_directories(self, directory: str) -> list[str]:
+        listed, project = self.settings(directory).external_directory, project_folder(directory)
+        return [resolve(entry, project) for entry in ([listed] if isinstance(listed, str) else listed)]
+
+    def check_directory(self, directory: str, caller: Caller) -> None:
+        """May this caller have a child in this resolved directory?"""
+        if not os.path.isdir(directory):
+            raise RefusedError("CWD_NOT_FOUND", f"The directory {directory} does not exist.")
+        if directory == caller.directories[-1]:
+            return
+        if directory in caller.directories:
+            raise RefusedError("DELEGATION_CYCLE", f"{directory} is the directory of an agent above this one.")
+        if directory not in self.external_directories(caller.directories[-1]):
+            project = project_folder(caller.directories[-1])
+            raise RefusedError("CWD_NOT_ALLOWED", f"{directory} is not an external_directory of {project}.")
+        if not self.trusted(directory):
+            message = f"{project_folder(directory)} is not trusted. To trust it, run `callboard trust` there."
+            raise RefusedError("PROJECT_NOT_TRUSTED", message)
+
+
+def resolve(path: str, base: Path | str) -> str:
+    path = re.sub(r"^\$(HOME\b|\{HOME\})", "~", path)
+    return os.path.realpath(os.path.join(base, os.path.expanduser(path)))

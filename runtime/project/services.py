@@ -1,0 +1,98 @@
+"""Finding a directory's MCP servers, skills, extensions and context files. The engine starts them."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ...actors.worker_messages import McpServer, Services
+from .text import bad_config, problem_with, read_json_object, read_text
+
+MCP_FILE = ".mcp.json"
+EXTENSIONS_FOLDER = ".callboard/extensions"
+SKILL_FOLDERS = (".callboard/skills", ".pi/skills", ".agents/skills", ".claude/skills")
+CONTEXT_FILES = ("AGENTS.md", "CLAUDE.md")
+
+_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+
+
+def mcp_files(home: Path, project: Path | None) -> list[Path]:
+    folders = dict.fromkeys(folder for folder in (Path.home(), home, project) if folder)
+    return [folder / MCP_FILE for folder in folders if os.path.exists(folder / MCP_FILE)]
+
+
+def find_services(home: Path, project: Path | None, wanted: Callable[[str], bool], *, code_mode: bool) -> Services:
+    """`project` is `None` unless it is trusted. Its things win over the user's. `wanted` picks servers by name."""
+    skills = [project / folder for folder in SKILL_FOLDERS if project]
+    skills += [home / "skills", *(Path.home() / each / "skills" for each in (".pi/agent", ".agents", ".claude"))]
+    extensions = dict.fromkeys([home / "extensions", *([project / EXTENSIONS_FOLDER] if project else [])])
+    return Services(
+        mcp_servers=_mcp_servers(mcp_files(home, project), wanted),
+        skill_folders=tuple(str(folder) for folder in dict.fromkeys(skills) if os.path.isdir(folder)),
+        extensions=tuple(str(file) for folder in extensions for file in sorted(folder.glob("[!._]*.py"))),
+        code_mode=code_mode,
+    )
+
+
+def _mcp_servers(files: list[Path], wanted: Callable[[str], bool]) -> dict[str, McpServer]:
+    listed: dict[str, tuple[Path, Any]] = {}
+    for path in files:
+        content = read_json_object(path) or {}
+        servers = content.get("mcpServers", content.get("servers", content))
+        if not isinstance(servers, dict):
+            raise bad_config(path, "Expected an object - at `$.mcpServers`")
+        # Names become part of tool names, which providers restrict.
+        listed |= {re.sub(r"[^A-Za-z0-9_-]", "_", name): (path, entry) for name, entry in servers.items()}
+    parsed = {name: _mcp_server(path, name, entry) for name, (path, entry) in listed.items() if wanted(name)}
+    return {name: server for name, server in parsed.items() if not server.disabled and not _is_callboard(server)}
+
+
+def _mcp_server(path: Path, name: str, entry: Any) -> McpServer:
+    def variable(match: re.Match[str]) -> str:
+        if (value := os.environ.get(match[1], match[2])) is None:
+            raise bad_config(path, f"server {name!r} needs the environment variable {match[1]}, which is not set")
+        return value
+
+    def expand(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: expand(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [expand(item) for item in value]
+        if type(value) in (int, float):
+            return str(value)
+        return _VARIABLE.sub(variable, value) if isinstance(value, str) else value
+
+    if isinstance(entry, dict) and (entry.get("disabled") is True or entry.get("enabled") is False):
+        return McpServer(disabled=True)
+    try:
+        server = msgspec.convert(expand(entry), McpServer)
+    except (msgspec.ValidationError, RecursionError) as error:
+        raise bad_config(path, f"server {name!r}: {error}") from None
+    if not (server.command or server.url):
+        raise bad_config(path, f"server {name!r}: Expected a `command` or a `url`")
+    return msgspec.structs.replace(server, cwd=str(path.parent / server.cwd)) if server.cwd else server
+
+
+def _is_callboard(server: McpServer) -> bool:
+    """A worker that started Callboard's own server would open a root of its own."""
+    return bool(re.search(r"\bcallboard(\.runtime|\[.*\]|@\S+)?\s+mcp\b", f"{server.command} {' '.join(server.args)}"))
+
+
+def context_text(project: Path, directory: Path, notify: Callable[[str], None]) -> str:
+    """AGENTS.md and CLAUDE.md from the project's folder down to `directory`. They need no trust."""
+    folders = [folder for folder in (*reversed(directory.parents), directory) if folder.is_relative_to(project)]
+    texts: dict[str, Path] = {}
+    for path in (folder / name for folder in folders for name in CONTEXT_FILES):
+        if not os.path.exists(path):
+            continue
+        if not path.resolve().is_relative_to(project):
+            notify(f"{path} is skipped, because it leads outside the project.")
+            continue
+        try:
+            texts.setdefault(read_text(path).strip(), path)
+        except (OSError, ValueError) as error:
+            notify(f"{path} is skipped: {problem_with(error)}.")
+    return "\n\n".join(f"# {path.relative_to(project)}\n\n{text}" for text, path in texts.items() if text)

@@ -1,0 +1,77 @@
+"""The user's settings, and a project's on top of them."""
+
+import difflib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from ...actors.messages import Count, Seconds, Word
+from ...actors.worker_messages import ApproveMode
+from .text import bad_config, read_json_object
+
+PROJECT_FILES = (".callboard/settings.json", ".pi/subagents/setting.json")
+DEFAULT_MAX_TURNS = 200
+DEFAULT_STALL_TIMEOUT_S = 300.0
+
+_USER_ONLY = ("model", "model_aliases", "approve", "allow")
+Number = TypeVar("Number", int, float)
+
+
+class Settings(Struct, frozen=True, forbid_unknown_fields=True):
+    external_directory: Word | tuple[Word, ...] = ()
+    max_depth: Annotated[int, Meta(ge=0, le=100)] = 4
+    max_live_agents: Count = 8
+    ui_timeout_ms: Count = 120_000
+    max_turns: Count | None = None
+    stall_timeout_s: Seconds | None = None
+    max_cost_usd: Annotated[float, Meta(ge=0)] | None = None
+    code_mode: bool = False
+    model: Word | None = None
+    model_aliases: dict[str, Word] = {}
+    approve: ApproveMode = "ask"
+    allow: tuple[Word, ...] = ()
+
+
+def lowest(*limits: Number | None) -> Number | None:
+    return min((limit for limit in limits if limit is not None), default=None)
+
+
+def user_settings(home: Path) -> Settings:
+    path = home / "settings.json"
+    return _parse(path, read_json_object(path) or {})
+
+
+def with_project(user: Settings, project: Path, home: Path, notify: Callable[[str], None]) -> Settings:
+    for name in PROJECT_FILES:
+        path = project / name
+        if path.parent == home or (content := read_json_object(path)) is None:
+            continue
+        for key in list(content):
+            if key in _USER_ONLY:
+                notify(f"{path}: {key!r} is ignored, because only {home / 'settings.json'} may set it.")
+                del content[key]
+            elif name.startswith(".pi/") and key not in Settings.__struct_fields__:
+                notify(f"{path}: {key!r} is ignored, because it is not a Callboard setting.")
+                del content[key]
+        own = _parse(path, content)
+        merged = replace(user, **{key: getattr(own, key) for key in content if key != "$schema"})
+        return replace(merged, max_cost_usd=lowest(user.max_cost_usd, own.max_cost_usd))
+    return user
+
+
+def _parse(path: Path, content: dict[str, Any]) -> Settings:
+    content = {key: value for key, value in content.items() if key != "$schema"}
+    known = Settings.__struct_fields__
+    for key in content.keys() - known:
+        expected = difflib.get_close_matches(key, known, n=1) or known
+        raise bad_config(path, f"{key!r} is not a setting. Expected {', '.join(expected)}.")
+    if content.get("approve", "ask") not in ("ask", "all", "none"):
+        raise bad_config(path, "Expected 'ask', 'all' or 'none' - at `$.approve`")
+    try:
+        return msgspec.convert(content, Settings)
+    except msgspec.ValidationError as error:
+        raise bad_config(path, str(error)) from None

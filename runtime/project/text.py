@@ -1,0 +1,44 @@
+"""Reading the files that people write."""
+
+import errno
+import stat
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ...actors.codec import UNREADABLE
+from ...actors.errors import RefusedError
+
+MAX_FILE_BYTES = 2**20
+
+
+def read_text(path: Path) -> str:
+    """Raises `OSError` or `ValueError`, for `problem_with` to word. A BOM and CRLF leave no trace."""
+    found = path.stat()
+    if not stat.S_ISREG(found.st_mode):
+        raise OSError(errno.EINVAL, "it is not a regular file")
+    if found.st_size > MAX_FILE_BYTES:
+        raise OSError(errno.EFBIG, "it is larger than 1 MiB")
+    return path.read_text(encoding="utf-8-sig")
+
+
+def problem_with(error: Exception) -> str:
+    if isinstance(error, UnicodeDecodeError):
+        return "it is not UTF-8 text; save it as UTF-8"
+    return (error.strerror if isinstance(error, OSError) else None) or str(error)
+
+
+def bad_config(path: Path, problem: str) -> RefusedError:
+    return RefusedError("INVALID_CONFIG", f"{path}: {problem}")
+
+
+def read_json_object(path: Path) -> dict[str, Any] | None:
+    """`None` if there is no such file. An empty one is an empty object."""
+    try:
+        text = read_text(path)
+        return msgspec.json.decode(text, type=dict[str, Any]) if text.strip() else {}
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, *UNREADABLE) as error:
+        raise bad_config(path, problem_with(error)) from None

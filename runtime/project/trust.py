@@ -1,0 +1,34 @@
+"""Which projects may bring settings, roles and code of their own."""
+
+import hashlib
+import os
+from pathlib import Path
+
+from ...actors.codec import encode
+from ..store.files import make_folder, naming, replace_durably
+from ..store.history import FORMAT
+
+
+def project_folder(directory: Path | str) -> Path:
+    """The git top level, else the directory. Things are loaded from this folder, so trust is given to it."""
+    directory = Path(directory)
+    return next((folder for folder in (directory, *directory.parents) if os.path.exists(folder / ".git")), directory)
+
+
+def _marker(home: Path, project: Path) -> Path:
+    # One file a project, so that windows which trust different projects at once cannot undo each other.
+    return home / "trusted" / f"{hashlib.sha256(os.fsencode(project)).hexdigest()[:32]}.json"
+
+
+def is_trusted(home: Path, project: Path) -> bool:
+    return os.path.isfile(_marker(home, project))
+
+
+def set_trust(home: Path, project: Path, *, trusted: bool) -> None:
+    marker = _marker(home, project)
+    with naming(marker):
+        if trusted:
+            make_folder(marker.parent)
+            replace_durably(marker, encode({"format": FORMAT, "project": str(project)}))
+        else:
+            marker.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Everything that is saved: root identity, locks, owner files and histories."""

@@ -1,0 +1,162 @@
+"""Append-only JSON Lines conversations: a header line, then one entry per line. A line counts once it is whole."""
+
+import mmap
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Raw, Struct
+
+from ...actors.codec import UNREADABLE, encode
+from ...actors.errors import Code, RefusedError
+from ...actors.messages import Thinking
+from ...actors.worker_messages import ModelChoice, Source
+from .files import damaged, naming, open_private, reader, replace_durably, write_all
+
+FORMAT = 1
+MAX_HEADER_BYTES = 65536
+OUTPUT_TOOL = "final_result"
+"""The call in which a model gives a structured result."""
+
+_UNAVAILABLE: Code = "SESSION_HISTORY_UNAVAILABLE"
+
+
+class Header(Struct, frozen=True):
+    type: Literal["callboard-history"]
+    format: int
+    id: str
+    root: str
+    model: str | None = None
+    thinking: Thinking | None = None
+
+
+class MessageEntry(Struct, frozen=True, omit_defaults=True, tag="message"):
+    """`message` is a Pydantic AI model message. `source` is set if it came from outside the run."""
+
+    message: Raw
+    source: Source | None = None
+
+
+class ContextEntry(Struct, frozen=True, tag="context"):
+    """After a compaction, the model is sent these messages in place of all earlier ones."""
+
+    messages: Raw
+
+
+Entry = MessageEntry | ContextEntry
+_entries = msgspec.json.Decoder(Entry)
+
+
+class Part(Struct, frozen=True):
+    """As much of a message part as can be read without the engine."""
+
+    part_kind: str
+    content: Any = None
+    tool_name: str | None = None
+    args: Any = None
+
+
+class Outline(Struct, frozen=True):
+    kind: str
+    parts: tuple[Part, ...]
+
+
+def check_format(path: Path | str, found: int, code: Code) -> None:
+    if found != FORMAT:
+        raise damaged(path, f"has format {found}, and this Callboard reads format {FORMAT}. Upgrade it.", code)
+
+
+def begin(path: str, agent: str, root: str, choice: ModelChoice) -> None:
+    header = Header("callboard-history", FORMAT, agent, root, choice.model, choice.thinking)
+    replace_durably(Path(path), encode(header) + b"\n")
+
+
+def inspect(path: str, agent: str, root: str) -> tuple[ModelChoice, int]:
+    """Check whose history this is. Returns its model, and the byte at which its next entry will start."""
+    with naming(path, _UNAVAILABLE), reader(path) as file:
+        line = file.readline(MAX_HEADER_BYTES)
+        try:
+            header = msgspec.json.decode(line, type=Header)
+        except UNREADABLE as error:
+            raise damaged(path, f"has a damaged header ({error})", _UNAVAILABLE) from None
+        check_format(path, header.format, _UNAVAILABLE)
+        if (header.id, header.root) != (agent, root) or not line.endswith(b"\n"):
+            raise damaged(path, "is not this subagent's history", _UNAVAILABLE)
+        return ModelChoice(header.model, header.thinking), _end_of_whole_lines(file.fileno())
+
+
+def _end_of_whole_lines(descriptor: int) -> int:
+    with mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ) as content:
+        return content.rfind(b"\n") + 1
+
+
+def read(path: str, start: int = 0) -> Iterator[tuple[Entry, int]]:
+    """Each entry from byte `start` on, with the byte at which the next one starts."""
+    with naming(path, _UNAVAILABLE), reader(path) as file:
+        position = file.seek(start) if start else len(file.readline(MAX_HEADER_BYTES))
+        for line in file:
+            if not line.endswith(b"\n"):
+                return
+            try:
+                entry: Entry = _entries.decode(line)
+            except UNREADABLE as error:
+                raise damaged_entry(path, position, error) from None
+            position += len(line)
+            yield entry, position
+
+
+def damaged_entry(path: str, position: int, error: Exception) -> RefusedError:
+    return damaged(path, f"has a damaged line near byte {position} ({str(error)[:300]})", _UNAVAILABLE)
+
+
+def outline(message: Raw) -> Outline:
+    return msgspec.json.decode(message, type=Outline)
+
+
+def answer_after(earlier: str, message: Outline) -> str:
+    """An execution's answer so far: its latest text. A reply with neither text nor calls takes that back."""
+    if message.kind != "response":
+        return earlier
+    calls = [part for part in message.parts if part.part_kind == "tool-call"]
+    for call in calls:
+        if call.tool_name == OUTPUT_TOOL:
+            return call.args if isinstance(call.args, str) else encode(call.args).decode()
+    text = "".join(part.content for part in message.parts if part.part_kind == "text" and isinstance(part.content, str))
+    if text.strip():
+        return text
+    return earlier if calls else ""
+
+
+def saved_answer(path: str, start: int) -> str:
+    answer = ""
+    for entry, position in read(path, start):
+        if isinstance(entry, MessageEntry):
+            try:
+                answer = answer_after(answer, outline(entry.message))
+            except UNREADABLE as error:
+                raise damaged_entry(path, position, error) from None
+    return answer
+
+
+class Appender:
+    """For the one process that may write this conversation now."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        with naming(path, _UNAVAILABLE):
+            self._descriptor = open_private(path, os.O_RDWR | os.O_APPEND)
+        self._ends_whole = False
+
+    def append(self, entry: Entry) -> None:
+        with naming(self._path):
+            if not self._ends_whole:  # a kill or a full disk may have torn the last line
+                os.ftruncate(self._descriptor, _end_of_whole_lines(self._descriptor))
+            self._ends_whole = False
+            write_all(self._descriptor, encode(entry) + b"\n")
+            self._ends_whole = True
+
+    def sync(self) -> None:
+        with naming(self._path):
+            os.fsync(self._descriptor)

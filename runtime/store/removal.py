@@ -1,0 +1,33 @@
+"""Deleting a root, on request."""
+
+import shutil
+from contextlib import ExitStack, suppress
+
+from ...actors.records import walk
+from . import worktrees
+from .files import naming
+from .root import Root
+from .tree import TreeStore
+
+
+def remove_root(root: Root) -> list[str]:
+    """Delete the tree and Callboard's own session file. Returns the worktrees that are kept because they hold work."""
+    store = TreeStore(root)
+    with ExitStack() as locks, naming(root.folder):
+        if not root.hosted:
+            locks.callback(store.begin_turn().release)
+        cycle = store.begin_cycle()
+        locks.callback(cycle.release)
+        for _, record, _ in walk(cycle.owners, lambda _: False):
+            if record.worktree and (root.worktrees / record.id).exists():
+                worktrees.close(record.worktree, root.worktrees / record.id)
+        with suppress(OSError):
+            root.worktrees.rmdir()
+        # The root's owner file goes first: after a kill, the rest is files that nothing refers to.
+        root.owner_file("root").unlink(missing_ok=True)
+        for folder in ("owners", "histories", "roles"):
+            with suppress(FileNotFoundError):
+                shutil.rmtree(root.folder / folder)
+        if not root.hosted:
+            root.session_file.unlink(missing_ok=True)
+    return sorted(map(str, root.worktrees.glob("*")))

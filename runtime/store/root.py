@@ -1,0 +1,144 @@
+"""A root's identity, and where its files are."""
+
+import hashlib
+import os
+import secrets
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+import portalocker
+
+from ...actors.codec import UNREADABLE, encode
+from ...actors.errors import RefusedError
+from .files import damaged, home, is_symlink, make_folder, naming, open_private, reader, sync_folder, write_all
+from .history import FORMAT, MAX_HEADER_BYTES, check_format
+
+
+class SessionHeader(msgspec.Struct, frozen=True):
+    type: Literal["callboard-session"]
+    format: int
+    id: str
+    cwd: str
+
+
+@dataclass(frozen=True)
+class Root:
+    home: Path
+    session_id: str
+    session_file: Path
+    first_directory: str
+    """The root's directory, until an owner file has saved one."""
+    hosted: bool
+    """The session file belongs to a host, and is never read or written."""
+
+    @cached_property
+    def key(self) -> str:
+        return hashlib.sha256(encode([self.session_id, str(self.session_file)])).hexdigest()[:32]
+
+    @cached_property
+    def folder(self) -> Path:
+        return self.home / "sessions" / self.key
+
+    @property
+    def tree_lock(self) -> Path:
+        return self.folder / "tree.lock"
+
+    @property
+    def turn_lock(self) -> Path:
+        return self.folder / "turn.lock"
+
+    @property
+    def worktrees(self) -> Path:
+        return self.home / "worktrees" / self.key
+
+    def owner_file(self, owner: str) -> Path:
+        return self.folder / "owners" / f"{owner}.json"
+
+    def role_file(self, role_hash: str) -> Path:
+        return self.folder / "roles" / f"{role_hash}.json"
+
+    def history(self, agent: str) -> str:
+        return f"{self.folder}/histories/{agent}.jsonl"
+
+    def refuse_linked_folders(self) -> None:
+        for folder in (self.folder.parent, self.folder):
+            if os.path.islink(folder):
+                raise is_symlink(folder)
+
+
+def open_root(session: Path, directory: str, session_id: str | None = None) -> Root:
+    """With a `session_id` the file is a host's. Without, it is Callboard's own, and is made if it is missing."""
+    path = Path(os.path.realpath(os.path.expanduser(session)))
+    for spelling in (str(path), directory, str(home())):
+        if not _is_utf8(spelling):
+            raise RefusedError("INVALID_ARGUMENT", f"The path {spelling!r} is not valid UTF-8.")
+    if session_id is not None:
+        return Root(home(), session_id, path, directory, hosted=True)
+    with naming(path):
+        header = read_session_header(path) or _begin_session(path, directory)
+    return Root(home(), header.id, path, header.cwd, hosted=False)
+
+
+def _is_utf8(text: str) -> bool:
+    return text.encode(errors="replace").decode() == text
+
+
+def read_session_header(path: Path) -> SessionHeader | None:
+    """`None` if the file is missing or empty."""
+    try:
+        with reader(path) as file:
+            line = file.readline(MAX_HEADER_BYTES)
+    except FileNotFoundError:
+        return None
+    if not line:
+        return None
+    try:
+        header = msgspec.json.decode(line.decode("utf-8-sig"), type=SessionHeader)
+    except UNREADABLE:
+        problem = "is not a Callboard session. If it belongs to another program, pass its id with --session-id."
+        raise damaged(path, problem) from None
+    check_format(path, header.format, "STORE_ERROR")
+    return header
+
+
+def _begin_session(path: Path, directory: str) -> SessionHeader:
+    make_folder(path.parent)
+    try:
+        # Windows that race to begin the same file must agree on one id.
+        with portalocker.Lock(path, "ab", timeout=10, check_interval=0.005, opener=open_private) as file:
+            if header := read_session_header(path):
+                return header
+            header = SessionHeader("callboard-session", FORMAT, secrets.token_hex(16), directory)
+            try:
+                write_all(file.fileno(), encode(header) + b"\n")
+                os.fsync(file.fileno())
+            except OSError:
+                file.truncate(0)
+                raise
+    except portalocker.LockException:
+        raise damaged(path, "is being made by another window, which does not finish") from None
+    sync_folder(path.parent)
+    return header
+
+
+def conversations_folder(directory: str) -> Path:
+    """Where the session files go that the user did not name."""
+    return home() / "conversations" / hashlib.sha256(os.fsencode(directory)).hexdigest()[:16]
+
+
+def new_session_file(directory: str) -> Path:
+    return conversations_folder(directory) / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}.jsonl"
+
+
+def latest_session_file(directory: str) -> Path | None:
+    """The one last talked in. A window that was opened and closed without a word does not count."""
+    sessions = sorted(conversations_folder(directory).glob("*.jsonl"), key=os.path.getmtime, reverse=True)
+    for session in sessions:
+        with naming(session), reader(session) as file:
+            if file.readline(MAX_HEADER_BYTES) and file.read(1):
+                return session
+    return None

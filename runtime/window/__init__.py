@@ -1,0 +1,1 @@
+"""The supervisor process, and the clients that launch one."""

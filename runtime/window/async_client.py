@@ -1,0 +1,115 @@
+"""A window for asyncio code."""
+
+import asyncio
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Iterable
+from concurrent.futures import Future
+from contextlib import closing, suppress
+from typing import Any, Self, TypeVar
+
+from ...actors.errors import RefusedError
+from ...actors.messages import Ask, Create, Dialog, Event, Ready, Reply, Report, Request, Respond, Withdrawn
+from . import waits
+from .client import BaseWindow, Choice
+from .connection import Connection, logger
+
+T = TypeVar("T")
+
+
+class AsyncWindow(BaseWindow[Choice | Respond | Awaitable[Choice | Respond]]):
+    """The twin of `Window`, opened with `async with`. Handlers run on the event loop, and `on_dialog` may be async."""
+
+    ready: Ready
+
+    def _created(self) -> None:
+        self._launched: Connection | None = None
+        self._dialogs: dict[int, asyncio.Task[None]] = {}
+
+    @property
+    def _connection(self) -> Connection:
+        if self._launched is None:
+            raise RefusedError("INVALID_ARGUMENT", "Open an AsyncWindow with `async with` before using it.")
+        return self._launched
+
+    async def __aenter__(self) -> Self:
+        loop = asyncio.get_running_loop()
+
+        def forward(event: Event) -> None:
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(self._handle, event)
+
+        self._launched = Connection(self._options, forward, self._log)
+        try:
+            self.ready = await _wait(waits.outcome(self._launched.ready), None)
+        except BaseException:
+            await self.close()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def ask(self, message: Request, timeout: float | None = None) -> Reply:
+        return await _wait(waits.ask(self._connection, message), timeout)
+
+    async def run(self, message: Create | Ask, timeout: float | None = None) -> Report:
+        return (await _wait(waits.run_all(self._connection, [message], queue=False), timeout))[0]
+
+    async def map(self, messages: Iterable[Create | Ask], timeout: float | None = None) -> list[Report]:
+        return await _wait(waits.run_all(self._connection, messages, queue=True), timeout)
+
+    async def reports(self, timeout: float | None = None) -> AsyncIterator[Report]:
+        while report := await _wait(waits.next_report(self._connection), timeout):
+            yield report
+
+    async def exited(self) -> None:
+        """Wait until the supervisor has gone, for whatever reason."""
+        await _wait(waits.outcome(self._connection.exited), None)
+
+    async def close(self) -> None:
+        self._connection.close()
+        for dialog in self._dialogs.values():
+            dialog.cancel()
+        await self.exited()
+
+    def _handle(self, event: Event) -> None:
+        if isinstance(event, Dialog):
+            self._dialogs[event.dialog] = task = asyncio.create_task(self._answer(event))
+            task.add_done_callback(lambda _: self._dialogs.pop(event.dialog))
+        elif isinstance(event, Withdrawn) and event.dialog in self._dialogs:
+            self._dialogs[event.dialog].cancel()
+        self._on_event(event)
+
+    async def _answer(self, dialog: Dialog) -> None:
+        assert self._on_dialog
+        value = None
+        try:
+            answer = self._on_dialog(dialog)
+            value = await answer if inspect.isawaitable(answer) else answer
+        except Exception:
+            logger.exception("on_dialog failed, so the answer is no")
+        self._connection.respond(dialog, value)
+
+
+async def _wait(wait: waits.Wait[T], timeout: float | None) -> T:
+    with closing(wait):
+        async with asyncio.timeout(timeout):
+            while True:
+                try:
+                    future = next(wait)
+                except StopIteration as finished:
+                    result: T = finished.value
+                    return result
+                await _done(future)
+
+
+async def _done(future: Future[Any]) -> None:
+    """Unlike `wrap_future`, a cancelled wait leaves the future to its other waiters."""
+    loop, done = asyncio.get_running_loop(), asyncio.Event()
+
+    def wake(_: object) -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(done.set)
+
+    future.add_done_callback(wake)
+    await done.wait()

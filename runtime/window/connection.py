@@ -1,0 +1,268 @@
+"""A supervisor process of one's own, and the bookkeeping of what has been sent to it."""
+
+import itertools
+import logging
+import os
+import queue
+import subprocess
+import sys
+import threading
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Callable
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+import msgspec
+from msgspec.structs import replace
+
+from ...actors.codec import LINE_TOO_LONG, checked, decode_request
+from ...actors.errors import RefusedError
+from ...actors.messages import (
+    MAX_LINE_BYTES,
+    Close,
+    Dialog,
+    Event,
+    Idle,
+    Notice,
+    Numbered,
+    Ready,
+    Refused,
+    Reply,
+    Report,
+    Request,
+    RequestId,
+    Respond,
+    Submitted,
+    ToolResult,
+)
+from .. import NOT_ON_WINDOWS
+from ..store.files import write_all
+from .options import Options
+
+logger = logging.getLogger("callboard")
+_lines: msgspec.json.Decoder[Reply | Event] = msgspec.json.Decoder(Reply | Event)
+_open: "weakref.WeakSet[Connection]" = weakref.WeakSet()
+
+
+@dataclass(eq=False)
+class Ticket:
+    """One request. If it is `claimed`, its report is kept for whoever holds the ticket, and not put with the rest."""
+
+    id: int
+    claimed: bool
+    reply: Future[Reply] = field(default_factory=Future)
+    report: Report | None = None
+
+
+class Connection:
+    def __init__(self, options: Options, on_event: Callable[[Event], None], log: IO[Any] | None = None) -> None:
+        if sys.platform == "win32":
+            raise RefusedError("INVALID_CONFIG", NOT_ON_WINDOWS)
+        self.ready: Future[Ready] = Future()
+        self.exited: Future[None] = Future()
+        self.reports_seen = 0
+        self._on_event = on_event
+        self._state = threading.RLock()
+        self._ids = itertools.count(1)
+        self._unanswered: dict[RequestId | None, Ticket] = {}
+        self._running: defaultdict[str, deque[Ticket]] = defaultdict(deque)
+        self._reports: deque[Report] = deque()
+        self._cycle_is_open = False
+        self._changed: Future[None] = Future()
+        self._gone: RefusedError | None = None
+        self._closing = False
+        self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._owner = os.getpid()
+        # In a session of its own, so that Ctrl-C reaches only the program, which then decides.
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "callboard.runtime", "serve", *options.flags()],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            start_new_session=True,
+        )
+        _open.add(self)
+        for work in (self._read, self._write):
+            threading.Thread(target=work, name="callboard-window", daemon=True).start()
+
+    @property
+    def inherited(self) -> bool:
+        return os.getpid() != self._owner
+
+    def send(self, request: Request, *, claimed: bool = False) -> Ticket:
+        if self.inherited:
+            raise RefusedError("INVALID_ARGUMENT", "This window belongs to the process that opened it. Open another.")
+        ticket = Ticket(next(self._ids), claimed)
+        line = _encode(request, ticket.id)
+        with self._state:
+            if self._gone:
+                raise self._gone
+            self._unanswered[ticket.id] = ticket
+            self._closing |= isinstance(request, Close)
+            self._outbox.put(line)
+        return ticket
+
+    def respond(self, dialog: Dialog, value: bool | str | Respond | None) -> None:
+        """A value that does not fit the dialog counts as no, so that its asker does not wait for the timeout."""
+        no = Respond(dialog.dialog, None)
+
+        def unless_taken(reply: Future[Reply]) -> None:
+            if not reply.exception() and isinstance(reply.result(), Refused):
+                self.send(no)
+
+        if not isinstance(value, Respond):
+            value = Respond(dialog.dialog, value) if isinstance(value, bool | str) else no
+        with suppress(RefusedError):  # the window has closed meanwhile
+            self.send(value).reply.add_done_callback(unless_taken)
+
+    def close(self) -> None:
+        if not self.inherited:
+            self._closing = True
+            self._outbox.put(None)
+
+    def changed(self) -> Future[None]:
+        """Done at the next submission, refusal, report or end. Take it before looking at the state."""
+        return self._changed
+
+    def take_report(self) -> Report | None:
+        with self._state:
+            return self._reports.popleft() if self._reports else None
+
+    def unclaim(self, ticket: Ticket) -> None:
+        """Its holder has given up, so its report goes with the rest."""
+        with self._state:
+            if ticket.claimed and ticket.report:
+                self._reports.append(ticket.report)
+            ticket.claimed = False
+
+    def has_more(self) -> bool:
+        """Whether any report is waiting or may come. Raises if the supervisor died with work in hand."""
+        with self._state:
+            if self._reports:
+                return True
+            if self._gone and self._running and self._gone.code != "ROOT_CLOSING":
+                raise self._gone
+            return self.is_busy()
+
+    def is_busy(self) -> bool:
+        with self._state:
+            return not self._gone and bool(self._running or self._unanswered or self._cycle_is_open)
+
+    def raise_if_gone(self) -> None:
+        if self._gone:
+            raise self._gone
+
+    def _write(self) -> None:
+        assert self._process.stdin
+        with suppress(OSError), self._process.stdin as pipe:
+            while (line := self._outbox.get()) is not None:
+                write_all(pipe.fileno(), line)
+
+    def _read(self) -> None:
+        assert self._process.stdout
+        try:
+            for line in self._process.stdout:
+                if line.endswith(b"\n"):
+                    self._receive(_lines.decode(line))
+        finally:
+            self._outbox.put(None)
+            self._process.stdout.close()
+            self._ended(self._process.wait())
+
+    def _receive(self, message: Reply | Event) -> None:
+        with self._state:
+            match message:
+                case Ready():
+                    self.ready.set_result(message)
+                case Refused(code, text) if not self.ready.done():
+                    self.ready.set_exception(RefusedError(code, text))
+                case Numbered():
+                    self._answered(message)
+                case Report(name):
+                    self._reported(name, message)
+                case Idle():
+                    self._cycle_is_open = False
+            if isinstance(message, Numbered | Report | Idle):
+                self._announce_change()
+        if not isinstance(message, Numbered):
+            try:
+                self._on_event(message)
+            except Exception:
+                logger.exception("An event handler failed")
+
+    def _answered(self, reply: Reply) -> None:
+        ticket = self._unanswered.pop(reply.id)
+        name = reply.name if isinstance(reply, Submitted) else isinstance(reply, ToolResult) and reply.submitted
+        if name:
+            self._running[name].append(ticket)
+            self._cycle_is_open = True
+        with suppress(InvalidStateError):
+            ticket.reply.set_result(reply)
+
+    def _reported(self, name: str, report: Report) -> None:
+        self.reports_seen += 1
+        ticket = self._running[name].popleft() if self._running[name] else None  # else the root agent asked
+        if not self._running[name]:
+            del self._running[name]
+        if ticket and ticket.claimed:
+            ticket.report = report
+        else:
+            self._reports.append(report)
+
+    def _announce_change(self) -> None:
+        changed, self._changed = self._changed, Future()
+        changed.set_result(None)
+
+    def _ended(self, status: int) -> None:
+        how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+        with self._state:
+            orderly = self._closing or status == 0
+            self._gone = (
+                RefusedError("ROOT_CLOSING", "The window is closed.")
+                if orderly
+                else RefusedError("INTERNAL_ERROR", f"The window's supervisor {how}.")
+            )
+            unanswered: list[Future[Any]] = [self.ready, *(ticket.reply for ticket in self._unanswered.values())]
+            for waiting in unanswered:
+                with suppress(InvalidStateError):
+                    waiting.set_exception(self._gone)
+            self._announce_change()
+        self.exited.set_result(None)
+
+    def _disown(self) -> None:
+        """In a forked child, let go of the pipe, or the supervisor would outlive its program."""
+        assert self._process.stdin
+        if not self._process.stdin.closed:
+            with open(os.devnull, "wb") as nothing:
+                os.dup2(nothing.fileno(), self._process.stdin.fileno(), inheritable=False)
+
+
+def _encode(request: Request, number: int) -> bytes:
+    """Constructors check nothing, so the message goes through the wire's own checks here."""
+    if not isinstance(request, Request):
+        raise RefusedError("INVALID_ARGUMENT", f"{type(request).__name__} is not a request.")
+    try:
+        line = msgspec.json.encode(replace(request, id=number), enc_hook=os.fspath)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise RefusedError("INVALID_ARGUMENT", f"The request cannot be sent: {error}") from None
+    checked(decode_request(line))
+    if len(line) > MAX_LINE_BYTES:
+        raise RefusedError("INVALID_ARGUMENT", LINE_TOO_LONG)
+    return line + b"\n"
+
+
+def log_notice(event: Event) -> None:
+    if isinstance(event, Notice):
+        logger.warning("%s", event.message)
+
+
+def _disown_all() -> None:
+    for connection in _open:
+        connection._disown()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_disown_all)

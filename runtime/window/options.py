@@ -1,0 +1,48 @@
+"""How a window is opened. Each field is a flag of `callboard serve`."""
+
+import os
+from dataclasses import dataclass, fields
+from typing import Any
+
+from ...actors.errors import RefusedError
+from ...actors.worker_messages import ApproveMode
+
+StrPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Options:
+    session: StrPath | None = None
+    session_id: str | None = None
+    cwd: StrPath | None = None
+    model: str | None = None
+    approve: ApproveMode | None = None
+    trust: bool = False
+    max_live: int | None = None
+    root_agent: bool = False
+    unattended: bool = False
+    throwaway: bool = False
+
+    def __post_init__(self) -> None:
+        if self.approve not in (None, "ask", "all", "none"):
+            raise RefusedError("INVALID_ARGUMENT", f"approve is 'ask', 'all' or 'none', not {self.approve!r}.")
+        if self.max_live is not None and not (isinstance(self.max_live, int) and self.max_live >= 1):
+            raise RefusedError("INVALID_ARGUMENT", f"max_live is a whole number from 1 up, not {self.max_live!r}.")
+
+    def directory(self) -> str:
+        try:
+            directory = os.path.realpath(os.path.expanduser(self.cwd or "."), strict=True)
+        except OSError:
+            directory = ""
+        if not os.path.isdir(directory):
+            raise RefusedError("CWD_NOT_FOUND", f"The directory {self.cwd or '.'} does not exist.")
+        return directory
+
+    def for_client(self) -> dict[str, Any]:
+        """The options that a `Window` takes as they are."""
+        names = ("session", "session_id", "cwd", "model", "approve", "trust", "max_live")
+        return {name: getattr(self, name) for name in names}
+
+    def flags(self) -> list[str]:
+        given = {f"--{field.name.replace('_', '-')}": getattr(self, field.name) for field in fields(self)}
+        return [flag if value is True else f"{flag}={value}" for flag, value in given.items() if value]

@@ -1,0 +1,180 @@
+"""Turns an admitted request into a record and a mount, by way of settings, roles, trust and the store."""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import replace as evolve
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ...actors import model_tools
+from ...actors.errors import RefusedError
+from ...actors.messages import Create, ToolDefinition, WorktreeChanges
+from ...actors.policy import DELEGATE, ToolPolicy, matches
+from ...actors.ports import Assignment, Caller, Limits, Plan
+from ...actors.records import Record, Role
+from ...actors.worker_messages import ModelChoice, Mount, Permissions
+from ..project import models, services
+from ..project.projects import Projects, resolve
+from ..project.settings import DEFAULT_MAX_TURNS, DEFAULT_STALL_TIMEOUT_S, Settings, lowest, user_settings
+from ..project.tool_names import split_scope
+from ..project.trust import project_folder
+from ..store import history, worktrees
+from ..store.roles import load_role, role_hash
+from ..store.tree import TreeStore
+from .options import Options
+
+_SUBAGENT_BRIEF = (
+    "You are a subagent, working in the background for a parent agent. Your last message is your report and all that "
+    "the parent sees, so make it complete. Nobody can answer questions while you work."
+)
+_ROOT_ROLE = Role(
+    "root",
+    prompt="You are a capable assistant working in the user's project. Do small things yourself. Give larger or "
+    "independent pieces of work to subagents, several at once where you can. When their reports have arrived, give "
+    "the user one complete answer.",
+    tools=("*", DELEGATE),
+)
+
+
+class WindowPlanner:
+    def __init__(self, options: Options, store: TreeStore, projects: Projects, notify: Callable[[str], None]) -> None:
+        self._options, self._store, self._root = options, store, store.root
+        self._projects, self._notify = projects, notify
+
+    def limits(self, root_directory: str) -> Limits:
+        settings = self._projects.settings(root_directory)
+        max_live = self._options.max_live or settings.max_live_agents
+        return Limits(settings.max_depth, max_live, settings.ui_timeout_ms, settings.max_cost_usd)
+
+    def role(self, name: str | None, directory: str) -> Role:
+        return self._projects.role(name, directory)
+
+    def tools(self, directory: str) -> tuple[ToolDefinition, ...]:
+        aliases = user_settings(self._root.home).model_aliases
+        projects = self._projects
+        return model_tools.definitions(projects.roles(directory), aliases, projects.external_directories(directory))
+
+    def plan_turn(self) -> Mount:
+        directory = self._store.directory()
+        root = Caller((directory,))
+        self._projects.check_directory(directory, root)
+        settings = self._projects.settings(directory)
+        choice = ModelChoice(self._required_default(settings))
+        mount = self._mount(root, _ROOT_ROLE, str(self._root.session_file), choice, delegates=True)
+        return replace(mount, stream_text=True)
+
+    def plan(self, assignment: Assignment) -> Plan:
+        request, caller, basis = assignment.request, assignment.caller, assignment.basis
+        path = self._root.history(assignment.id)
+        settings = self._projects.settings(caller.directories[0])
+        fallback = None
+        if isinstance(basis, Role):
+            assert isinstance(request, Create)
+            role, record = basis, self._new_record(assignment, request, basis)
+            choice = self._choose_model(assignment, request, role, settings)
+        else:
+            role = load_role(self._root, basis.role_hash)
+            self._projects.check_directory(basis.directory, caller)
+            choice, end = history.inspect(path, basis.id, self._root.key)
+            record, fallback = replace(basis, latest_from=end), models.default_model(self._options.model, settings)
+        at_home = record.directory == caller.directories[-1]
+        agent = Caller(
+            directories=(*caller.directories, record.directory),
+            id=record.id,
+            path=(*caller.path, record.name),
+            denied_tools=(*caller.denied_tools, *role.disallowed_tools),
+            worktree_directory=caller.worktree_directory if at_home else None,
+        )
+        if record.worktree:
+            inside = os.path.relpath(record.directory, record.worktree.repository)
+            agent = evolve(agent, worktree_directory=os.path.normpath(self._worktree_path(record) / inside))
+        delegates = ToolPolicy(role.tools, agent.denied_tools).may_delegate(in_parents_directory=at_home)
+        role = replace(role, max_turns=request.max_turns or role.max_turns)
+        mount = self._mount(agent, role, path, choice, delegates=delegates)
+        if record.worktree:  # last, so that no refusal can leave one behind
+            worktrees.check_out(record.worktree, self._worktree_path(record))
+            os.makedirs(mount.directory, exist_ok=True)
+        return Plan(record, replace(mount, fallback=fallback, output_schema=request.output_schema), agent)
+
+    def close_worktree(self, record: Record) -> WorktreeChanges | None:
+        return worktrees.close(record.worktree, self._worktree_path(record)) if record.worktree else None
+
+    def _worktree_path(self, record: Record) -> Path:
+        return self._root.worktrees / record.id
+
+    def _new_record(self, assignment: Assignment, request: Create, role: Role) -> Record:
+        caller = assignment.caller
+        own = caller.directories[-1]
+        directory = resolve(request.cwd, own) if request.cwd else own
+        if directory == caller.worktree_directory:
+            directory = own
+        self._projects.check_directory(directory, caller)
+        worktree = None
+        if request.worktree or role.worktree:
+            start = (directory == own and caller.worktree_directory) or directory
+            worktree = worktrees.choose(directory, start, request.name, assignment.id)
+        return Record(
+            id=assignment.id,
+            name=request.name,
+            role=role.name,
+            role_hash=role_hash(role),
+            engine="native",
+            directory=directory,
+            state="opening",
+            has_children=False,
+            updated=time.time(),
+            latest_from=0,
+            worktree=worktree,
+        )
+
+    def _choose_model(self, assignment: Assignment, request: Create, role: Role, settings: Settings) -> ModelChoice:
+        parent = assignment.caller.choice or ModelChoice()
+        default = models.default_model(self._options.model, settings)
+        if request.model:
+            model = models.from_request(request.model, default, settings, self._notify, by_model=assignment.by_model)
+        else:
+            model = models.from_role(role.model, settings, self._notify)
+        thinking = request.thinking or role.thinking or parent.thinking
+        return ModelChoice(model or parent.model or self._required_default(settings), thinking)
+
+    def _required_default(self, settings: Settings) -> str:
+        if model := models.default_model(self._options.model, settings):
+            return model
+        raise RefusedError("MODEL_UNAVAILABLE", models.NO_MODEL)
+
+    def _mount(self, agent: Caller, role: Role, history_path: str, choice: ModelChoice, *, delegates: bool) -> Mount:
+        home, directory = self._root.home, agent.directories[-1]
+        root, own = self._projects.settings(agent.directories[0]), self._projects.settings(directory)
+        policy = ToolPolicy(role.tools, agent.denied_tools)
+        context = services.context_text(project_folder(directory), Path(directory), self._notify)
+        brief = _SUBAGENT_BRIEF if agent.path else ""
+        tools = self.tools(directory) if delegates else ()
+        return Mount(
+            engine="native",
+            history=history_path,
+            directory=agent.worktree_directory or directory,
+            choice=choice,
+            fallback=None,
+            instructions="\n\n".join(part for part in (role.prompt, brief, context) if part),
+            permissions=Permissions(
+                policy=policy,
+                approve=self._options.approve or root.approve,
+                allow=tuple(map(split_scope, root.allow)),
+                home=str(home),
+                session_file=str(self._root.session_file),
+                in_worktree=agent.worktree_directory is not None,
+            ),
+            delegation_tools=tuple(tool for tool in tools if not matches(tool.name, policy.denied)),
+            services=services.find_services(
+                home,
+                self._projects.trusted(directory),
+                lambda server: policy.may_permit_some(f"mcp__{server}__"),
+                code_mode=own.code_mode,
+            ),
+            # The root's limits bind the whole tree. Other projects, roles and requests can only lower them.
+            max_turns=lowest(root.max_turns, own.max_turns, role.max_turns) or DEFAULT_MAX_TURNS,
+            stall_timeout_s=lowest(root.stall_timeout_s, own.stall_timeout_s) or DEFAULT_STALL_TIMEOUT_S,
+            metered=root.max_cost_usd is not None,
+        )

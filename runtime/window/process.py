@@ -1,0 +1,140 @@
+"""The supervisor process: one window, speaking JSON Lines on standard input and output."""
+
+import logging
+import os
+import queue
+import resource
+import select
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import lru_cache
+from io import BufferedReader
+from pathlib import Path
+from typing import NoReturn
+
+from ...actors.codec import LINE_TOO_LONG, decode_request, encode, salvage_id
+from ...actors.errors import RefusedError
+from ...actors.mailbox import Ref, tell
+from ...actors.messages import MAX_LINE_BYTES, PROTOCOL, Close, Notice, Ready, Refused
+from ...actors.ports import Ports
+from ...actors.signals import Asked
+from ...actors.supervisor import Supervisor
+from ..project import models, services
+from ..project.projects import Projects
+from ..project.settings import user_settings
+from ..project.trust import project_folder
+from ..store.files import home, write_all
+from ..store.removal import remove_root
+from ..store.root import Root, new_session_file, open_root
+from ..store.tree import TreeStore
+from ..workers.fork_server import ForkServer
+from ..workers.launcher import ProcessLauncher
+from .options import Options
+from .outbox import Outbox
+from .planner import WindowPlanner
+
+_FLUSH_PATIENCE_S = 2.0
+
+
+def serve(options: Options) -> NoReturn:
+    logging.basicConfig(format="callboard: %(levelname)s: %(message)s")
+    requests, output = _take_standard_streams()
+    happenings: queue.SimpleQueue[bool | None] = queue.SimpleQueue()  # `None` asks to close; else whether it went well
+    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        signal.signal(number, lambda *_: happenings.put(None))
+    try:
+        root = _open(options)
+    except RefusedError as refusal:
+        write_all(output, encode(Refused(refusal.code, refusal.message)) + b"\n")
+        sys.exit(1)
+    outbox = Outbox(output, lambda: happenings.put(None))
+    store = TreeStore(root)
+    directory = root.first_directory
+    with suppress(RefusedError):  # a damaged store is for requests to report
+        directory = store.directory()
+    outbox.put(Ready(PROTOCOL, root.session_id, str(root.session_file), os.getpid(), directory))
+
+    notify_once: Callable[[str], None] = lru_cache(maxsize=1024)(lambda message: outbox.put(Notice(message)))
+    if options.cwd and options.directory() != directory:
+        notify_once(f"This root works in {directory}, where it was made, and not in {options.directory()}.")
+    projects = Projects(root.home, notify_once, project_folder(options.directory()) if options.trust else None)
+    server = _start_fork_server(options, projects, directory)
+    ports = Ports(store, WindowPlanner(options, store, projects, notify_once), ProcessLauncher(server))
+    attended = not options.unattended
+    supervisor = Supervisor.start(ports, outbox.put, happenings.put, attended=attended, root_agent=options.root_agent)
+    threading.Thread(target=_listen, args=(requests, supervisor, outbox, happenings), daemon=True).start()
+
+    while (orderly := happenings.get()) is None:
+        tell(supervisor, Asked(Close(), lambda _: None))
+    server.close()
+    if options.throwaway:
+        with suppress(RefusedError):
+            remove_root(root)
+    outbox.flush(_FLUSH_PATIENCE_S)
+    os._exit(0 if orderly else 1)  # without joining threads that are blocked on the host
+
+
+def _open(options: Options) -> Root:
+    directory = options.directory()
+    if options.throwaway:
+        if options.session:
+            raise RefusedError("INVALID_ARGUMENT", "A throwaway root has no --session.")
+        return open_root(home() / "throwaway" / new_session_file(directory).name, directory)
+    if not options.session:
+        raise RefusedError("ROOT_SESSION_NOT_PERSISTENT", "Subagents need a saved session: pass --session FILE.")
+    return open_root(Path(options.session), directory, options.session_id)
+
+
+def _start_fork_server(options: Options, projects: Projects, directory: str) -> ForkServer:
+    os.environ["CALLBOARD_HOME"] = str(projects.home)  # a relative one would move when the directory changes
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):  # each live subagent takes a few descriptors
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10240)), hard))
+    model = options.model
+    with suppress(RefusedError):
+        model = models.default_model(options.model, user_settings(projects.home))
+    return ForkServer(model, mcp=bool(services.mcp_files(projects.home, projects.trusted(directory))))
+
+
+def _take_standard_streams() -> tuple[BufferedReader, int]:
+    """Move the wire to private descriptors, where no child can eat the input or write into the output."""
+    requests, output = os.dup(0), os.dup(1)
+    os.set_blocking(requests, True)
+    os.set_blocking(output, True)
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    return open(requests, "rb"), output
+
+
+def _listen(
+    requests: BufferedReader, supervisor: Ref, outbox: Outbox, happenings: "queue.SimpleQueue[bool | None]"
+) -> None:
+    hung_up = select.poll()
+    hung_up.register(requests, getattr(select, "POLLRDHUP", 0))
+    try:
+        for line in _lines(requests, outbox):
+            try:
+                # Waiting for each to be taken keeps a flood of requests in the pipe, and out of memory.
+                supervisor.ask(Asked(decode_request(line), outbox.put))
+            except RefusedError as refusal:
+                outbox.put(Refused(refusal.code, refusal.message, id=salvage_id(line)))
+            while not outbox.has_room(timeout=1):
+                if hung_up.poll(0):
+                    return
+    finally:
+        happenings.put(None)
+
+
+def _lines(requests: BufferedReader, outbox: Outbox) -> Iterator[bytes]:
+    with suppress(OSError):
+        while line := requests.readline(MAX_LINE_BYTES + 1):
+            if len(line) > MAX_LINE_BYTES and not line.endswith(b"\n"):
+                outbox.put(Refused("INVALID_ARGUMENT", LINE_TOO_LONG))
+                while line and not line.endswith(b"\n"):
+                    line = requests.readline(2**20)
+            elif line.strip():
+                yield line

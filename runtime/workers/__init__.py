@@ -1,0 +1,1 @@
+"""The fork server, and the keeper and worker of each execution."""

@@ -1,0 +1,83 @@
+"""The small process above each worker. When its lifeline closes or the worker ends, it ends all that is below it.
+
+It keeps its share of the lock until then, so the lock outlives every process that could still write.
+"""
+
+import os
+import selectors
+import signal
+import sys
+import traceback
+from contextlib import suppress
+from typing import NoReturn
+
+from . import system
+from .channel import Connection, receive_share
+
+_ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
+
+
+def keep(lifeline: Connection, channel: Connection, environment: dict[str, str], ahead_of_time: bool) -> NoReturn:
+    os.setsid()  # out of reach of signals to the window's process group
+    system.adopt_orphans()
+    system.on_parent_death(signal.SIGCONT)  # a suspended keeper must still clean up after a killed window
+    keeper = os.getpid()
+    worker = os.fork()
+    if worker == 0:
+        lifeline.close()
+        _become_worker(keeper, channel, environment, ahead_of_time)
+    try:
+        channel.close()
+        status = _watch(lifeline, worker)
+        if status is None:
+            if sys.platform != "linux":  # orphans cannot be adopted, so catch them while they have a parent
+                system.sweep()
+            with suppress(ProcessLookupError, ChildProcessError):
+                os.kill(worker, signal.SIGKILL)
+                status = os.waitpid(worker, 0)[1]
+        system.sweep()
+        lifeline.send_bytes(system.describe_exit(signal.SIGKILL if status is None else status).encode())
+    except OSError:  # nobody is listening
+        system.sweep()
+    finally:
+        os._exit(0)
+
+
+def _watch(lifeline: Connection, worker: int) -> int | None:
+    """The worker's exit status, or `None` if it is time to end it."""
+    signals, wake_up = os.pipe()
+    os.set_blocking(wake_up, False)
+    signal.set_wakeup_fd(wake_up)
+    for each in (signal.SIGCHLD, *_ENDING_SIGNALS):
+        signal.signal(each, lambda *_: None)
+    lifeline.send_bytes(str(worker).encode())
+    selector = selectors.DefaultSelector()
+    selector.register(lifeline, selectors.EVENT_READ)
+    selector.register(signals, selectors.EVENT_READ)
+    while True:
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            if ended[0] == worker:
+                return ended[1]
+        for key, _ in selector.select():
+            if key.fileobj is lifeline:
+                if receive_share(lifeline) is None:
+                    return None
+            elif any(number in _ENDING_SIGNALS for number in os.read(signals, 512)):
+                return None
+
+
+def _become_worker(keeper: int, channel: Connection, environment: dict[str, str], ahead_of_time: bool) -> NoReturn:
+    status = 1
+    try:
+        system.on_parent_death(signal.SIGKILL)
+        if os.getppid() == keeper:
+            for each in _ENDING_SIGNALS:  # tools would inherit what the fork server ignores
+                signal.signal(each, signal.SIG_DFL)
+            from .worker import work
+
+            work(channel, environment, ahead_of_time)
+            status = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(status)

@@ -1,0 +1,53 @@
+"""Imported once, by the fork server, so that every worker starts with the engine loaded and its caches warm."""
+
+import asyncio
+import gc
+import os
+import shutil
+import signal
+
+import msgspec
+
+from . import system
+
+
+class Preload(msgspec.Struct):
+    window: int
+    scratch: str
+    model: str | None
+    mcp: bool
+
+
+def _end_with_window(preload: Preload) -> None:
+    server = os.getpid()
+
+    def end(*_: object) -> None:
+        if os.getpid() == server and os.getppid() != preload.window:
+            shutil.rmtree(preload.scratch, ignore_errors=True)
+        os._exit(0)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for each in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(each, end)
+    system.on_parent_death(signal.SIGTERM)
+    if os.getppid() != preload.window:
+        end()
+
+
+def _load(preload: Preload) -> None:
+    import psutil  # noqa: F401
+
+    from ..engines.native.rehearsal import prepare, rehearse
+    from . import keeper, worker  # noqa: F401
+
+    prepare(preload.model, mcp=preload.mcp)
+    asyncio.run(rehearse())
+
+
+_preload = msgspec.json.decode(os.environ["CALLBOARD_PRELOAD"], type=Preload)
+_end_with_window(_preload)
+gc.disable()
+_load(_preload)
+gc.collect()
+gc.freeze()  # a collection in a worker would otherwise write to, and so copy, every shared page
+gc.enable()

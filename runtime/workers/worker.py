@@ -1,0 +1,109 @@
+"""The process that runs one execution's engine."""
+
+import asyncio
+import os
+from contextlib import suppress
+from typing import NoReturn
+
+from ...actors.codec import encode
+from ...actors.driver import PULSES_PER_STALL
+from ...actors.errors import error_of
+from ...actors.worker_messages import Dispose, FromWorker, Input, Mount, Mounted, Pulse, Settled, ToWorker
+from ..engines.engine import INSIDE_WORKER, Engine, Link
+from .channel import Connection, receive_share, to_worker
+
+
+def work(channel: Connection, environment: dict[str, str], ahead_of_time: bool) -> None:
+    os.environ.update({INSIDE_WORKER: "1"})
+    for name in ("PYTHONSAFEPATH", "CALLBOARD_PRELOAD"):  # set for the fork server alone
+        os.environ.pop(name, None)
+    os.environ.update(environment)
+    asyncio.run(_serve(channel, environment, ahead_of_time))
+
+
+def _engine(mount: Mount, link: Link, environment: dict[str, str]) -> Engine:
+    from ..engines.native.engine import NativeEngine
+
+    return NativeEngine(mount, link, environment)
+
+
+async def _serve(channel: Connection, environment: dict[str, str], ahead_of_time: bool) -> None:
+    if ahead_of_time:
+        from ..engines.native.rehearsal import rehearse
+
+        await rehearse()
+    if receive_share(channel) is None:
+        return
+    _keep_descriptors_from_tools()
+
+    def send(message: FromWorker) -> None:
+        try:
+            channel.send_bytes(encode(message))
+        except OSError:
+            _leave()
+
+    def receive() -> ToWorker:
+        try:
+            return to_worker.decode(channel.recv_bytes())
+        except (EOFError, OSError):
+            _leave()
+
+    link = Link(send)
+    mount = receive()
+    assert isinstance(mount, Mount)
+    inputs: asyncio.Queue[Input] = asyncio.Queue()
+    disposing = asyncio.Event()
+
+    def dispatch() -> None:
+        match message := receive():
+            case Input():
+                inputs.put_nowait(message)
+            case Dispose():
+                disposing.set()
+            case Mount():
+                raise AssertionError("a worker mounts once")
+            case _:
+                link.answer(message)
+
+    asyncio.get_running_loop().add_reader(channel.fileno(), dispatch)
+    try:
+        os.chdir(mount.directory)
+        engine = _engine(mount, link, environment)
+        send(Mounted(await engine.mount()))
+    except Exception as failure:
+        send(Settled("failed", error=error_of(failure, "MOUNT_FAILED")))
+        await disposing.wait()
+        return
+    tasks = [asyncio.create_task(each) for each in (_feed(engine, inputs, link), _pulse(link, mount.stall_timeout_s))]
+    await disposing.wait()
+    for task in tasks:
+        task.cancel()
+    await engine.dispose()
+    _leave()  # without waiting for threads that a tool may have left
+
+
+async def _feed(engine: Engine, inputs: asyncio.Queue[Input], link: Link) -> None:
+    """One at a time, so that a slow input hook cannot reorder them."""
+    try:
+        while True:
+            await engine.take(await inputs.get())
+    except Exception as failure:
+        link.send(Settled("failed", error=error_of(failure)))
+
+
+async def _pulse(link: Link, stall_timeout_s: float) -> None:
+    while True:
+        await asyncio.sleep(stall_timeout_s / PULSES_PER_STALL)
+        link.send(Pulse())
+
+
+def _keep_descriptors_from_tools() -> None:
+    """Descriptors that were passed to this process arrive inheritable."""
+    for name in os.listdir("/dev/fd"):
+        if int(name) > 2:
+            with suppress(OSError):  # the listing's own descriptor is closed by now
+                os.set_inheritable(int(name), False)
+
+
+def _leave() -> NoReturn:
+    os._exit(0)

@@ -1,0 +1,52 @@
+import shutil
+
+import pytest
+
+from harness.site import Site
+
+
+@pytest.fixture
+def site(tmp_path):
+    """A site of this test's own."""
+    site = Site(tmp_path)
+    yield site
+    site.close()
+    assert not site.model.invalid, "a conversation had a tool call without a result"
+
+
+@pytest.fixture(scope="session")
+def _shared(tmp_path_factory):
+    site = Site(tmp_path_factory.mktemp("shared"))
+    site.env["NOT_A_PROVIDERS_API_KEY"] = "the user's own"
+    site.window = site.open("--trust")
+    yield site
+    site.close()
+
+
+@pytest.fixture
+def shared(_shared):
+    """A site whose window outlives the test, because loading the engine takes longer than most tests do."""
+    site = _shared
+    site.settings(approve="all")
+    yield site
+    site.model.release_all()
+    for path, state in site.window.states().items():
+        if state == "running" and "/" not in path:
+            site.window.ask("stop", name=path)
+    site.window.until_free()
+    site.window.forget()
+    configuration = [path for path in site.home.iterdir() if path.name not in ("sessions", "worktrees")]
+    for path in [*site.project.iterdir(), *site.user.iterdir(), *configuration]:
+        shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+    invalid, site.model.invalid = site.model.invalid, []
+    assert not invalid, "a conversation had a tool call without a result"
+
+
+@pytest.fixture
+def window(shared):
+    return shared.window
+
+
+@pytest.fixture
+def script(shared):
+    return shared.script

@@ -1,0 +1,1 @@
+"""What the tests, the chaos run and the benchmark share."""
