@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from .errors import Error, error_of
+from .errors import Error, error_of, log_fault
 from .mailbox import Actor, Ref, tell
 from .messages import (
     AgentPath,
@@ -280,7 +280,7 @@ class Driver(Actor):
             self.conclude(replace(self.ending, text=self.last_words.text) if self.last_words else self.ending)
 
     def crashed(self, exception: BaseException) -> None:
-        logger.error("The actor of %r crashed", self.path, exc_info=exception)
+        log_fault(logger, "An actor crashed", exception)
         if self.ending:
             tell(self.supervisor, Broken(exception))
         else:

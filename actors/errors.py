@@ -1,5 +1,7 @@
 """The codes with which Callboard says no, and the exception that carries one."""
 
+import logging
+import traceback
 from typing import Literal
 
 from msgspec import Struct
@@ -60,6 +62,12 @@ def describe(exception: BaseException) -> str:
     while isinstance(exception, BaseExceptionGroup):
         exception = exception.exceptions[0]
     return f"{type(exception).__name__}: {exception}".removesuffix(": ")
+
+
+def log_fault(logger: logging.Logger, what: str, exception: BaseException) -> None:
+    """Log where it happened but not its message, which may quote a prompt or a key."""
+    frames = "".join(traceback.format_tb(exception.__traceback__))
+    logger.error("%s: %s\n%s", what, type(exception).__name__, frames)
 
 
 def error_of(exception: BaseException, otherwise: Code = "INTERNAL_ERROR") -> Error:

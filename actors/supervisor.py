@@ -7,7 +7,7 @@ from dataclasses import replace as evolve
 
 from .codec import checked
 from .dialogs import Dialogs
-from .errors import Error, RefusedError, describe, error_of
+from .errors import Error, RefusedError, describe, error_of, log_fault
 from .executions import Execution, Executions
 from .mailbox import Actor, tell
 from .messages import (
@@ -120,7 +120,7 @@ class Supervisor(Actor):
                 self._ended(True)
 
     def crashed(self, exception: BaseException) -> None:
-        logger.critical("The supervisor crashed", exc_info=exception)
+        log_fault(logger, "The supervisor crashed", exception)
         self._emit(Notice(f"The window failed and is closing: {describe(exception)}"))
         self.stop()
         self._ended(False)

@@ -1,5 +1,6 @@
 """Each provider's wire format, and what goes wrong on it."""
 
+import itertools
 import json
 import sys
 import time
@@ -76,7 +77,7 @@ def test_eight_children_outlast_a_rate_limit_and_honour_retry_after(window, scri
     names = [window.start(task) for task in tasks]
     assert [window.report(name)["result"] for name in names] == ["through"] * 8
     times = [request.at for request in tasks[0].requests]
-    assert len(times) > 1 and all(later - earlier >= 1 for earlier, later in zip(times, times[1:], strict=False))
+    assert len(times) > 1 and all(later - earlier >= 1 for earlier, later in itertools.pairwise(times))
 
 
 def test_a_passing_server_error_is_retried(window, script):

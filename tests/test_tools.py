@@ -16,7 +16,7 @@ from harness.site import write
 def use(window, script):
     def use(*calls, **fields):
         task = script(*calls, "done")
-        assert window.finish(task, **fields)["outcome"] == "completed"
+        assert window.finish(task, **fields)["error"] is None
         return task.last.results
 
     return use

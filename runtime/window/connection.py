@@ -245,13 +245,18 @@ def _encode(request: Request, number: int) -> bytes:
     if not isinstance(request, Request):
         raise RefusedError("INVALID_ARGUMENT", f"{type(request).__name__} is not a request.")
     try:
-        line = msgspec.json.encode(replace(request, id=number), enc_hook=os.fspath)
+        line = msgspec.json.encode(replace(request, id=number), enc_hook=_as_text)
     except (TypeError, ValueError, RecursionError) as error:
         raise RefusedError("INVALID_ARGUMENT", f"The request cannot be sent: {error}") from None
     checked(decode_request(line))
     if len(line) > MAX_LINE_BYTES:
         raise RefusedError("INVALID_ARGUMENT", LINE_TOO_LONG)
     return line + b"\n"
+
+
+def _as_text(value: Any) -> str:
+    """Paths and subclasses of `str`, which msgspec does not take for text."""
+    return "".join(os.fsdecode(value))
 
 
 def log_notice(event: Event) -> None:

@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from .wire_formats import FORMATS, Reply
 
-PATIENCE_S = 90
+PATIENCE_S = 45
 
 
 class Use:

@@ -145,7 +145,8 @@ class Conversation:
 
         with self._arrival:
             self._arrival.wait_for(lambda: find() or self.ended, PATIENCE_S)
-            assert (line := find()), f"no {dict(wanted)} among {str(self.heard[-8:])[:3000]}"
+            line = find()
+            assert line, f"no {dict(wanted)} among {str(self.heard[-8:])[:3000]}"
             self._waiting.remove(line)
             return line
 

@@ -1,6 +1,7 @@
 """The native engine: model runs, one after another, until no input is left."""
 
 import asyncio
+import logging
 import warnings
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
@@ -15,7 +16,7 @@ from pydantic_ai.usage import UsageLimits
 from pydantic_ai.workspaces import LocalWorkspaceBackend
 
 from ....actors.codec import encode
-from ....actors.errors import Error, RefusedError, describe, error_of
+from ....actors.errors import Error, RefusedError, describe, error_of, log_fault
 from ....actors.messages import Notice
 from ....actors.worker_messages import Input, ModelChoice, Mount, Read, Settled, SteerAnswer
 from ..engine import INSIDE_WORKER, Link
@@ -27,6 +28,8 @@ from .model import build_model
 from .output import Structured, output_type
 from .retries import Retries, is_stall
 from .tools import without_provider_keys
+
+logger = logging.getLogger(__name__)
 
 _CUT_SHORT = Error("OUTPUT_LIMIT", "The model reached its output limit.")
 _NO_RUN = Error("SUBAGENT_NOT_STEERABLE", "Its model run has just ended.")
@@ -233,4 +236,6 @@ class NativeEngine:
                 f" ({describe(failure.__cause__)})" if failure.__cause__ and "status_code" not in str(failure) else ""
             )
             error = Error("MODEL_ERROR", f"{failure}{cause}"[:4000])
+        elif error.code == "INTERNAL_ERROR":
+            log_fault(logger, "The engine failed", failure)
         return Settled("incomplete" if error.code == "BUDGET_EXCEEDED" else "failed", self._conversation.answer, error)

@@ -2,11 +2,10 @@
 
 import json
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from pydantic_ai import RunContext
-from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, WrapToolExecuteHandler
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.messages import ToolCallPart
 from pydantic_ai.models import ModelRequestContext
@@ -48,15 +47,9 @@ class Guard(AbstractCapability[None]):
             request_context.model_request_parameters = replace(parameters, native_tools=kept)
         return request_context
 
-    async def wrap_tool_execute(
-        self,
-        ctx: RunContext[None],
-        *,
-        call: ToolCallPart,
-        tool_def: ToolDefinition,
-        args: dict[str, Any],
-        handler: WrapToolExecuteHandler,
-    ) -> Any:
+    async def before_tool_execute(
+        self, ctx: RunContext[None], *, call: ToolCallPart, tool_def: ToolDefinition, args: dict[str, Any]
+    ) -> dict[str, Any]:
         tool = call.tool_name
         if not self._permits(tool):
             raise ToolFailed(f"Your role may not use {tool}.")
@@ -66,7 +59,11 @@ class Guard(AbstractCapability[None]):
             await self._approve(tool, None, _whole_call(tool, args))
         elif tool in BUILT_IN_TOOLS:
             await self._check_file_call(tool, args)
-        result = await handler(args)
+        return args
+
+    async def after_tool_execute(
+        self, ctx: RunContext[None], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any, result: Any
+    ) -> Any:
         return encodable(result) if isinstance(result, str) else result
 
     async def on_tool_execute_error(
@@ -81,7 +78,7 @@ class Guard(AbstractCapability[None]):
             if self.paths.reaches_dotfiles(real, searching_by_glob=bool(args.get("glob"))):
                 await self._approve(tool, str(real), _whole_call(tool, args | {"path": str(real)}))
             if tool == "write":
-                Path(real).parent.mkdir(parents=True, exist_ok=True)
+                real.parent.mkdir(parents=True, exist_ok=True)
         except (OSError, ValueError) as error:
             raise ToolFailed(encodable(describe(error))) from None
 
