@@ -20,6 +20,9 @@ from .messages import (
 )
 from .policy import ToolPolicy
 
+INSIDE_WORKER = "CALLBOARD_INSIDE_WORKER"
+"""Set in a worker and all that it starts, to the path of its history."""
+
 ApproveMode = Literal["ask", "all", "none"]
 Source = Literal["prompt", "steer", "report"]
 

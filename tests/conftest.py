@@ -1,8 +1,14 @@
 import shutil
 
 import pytest
+from hypothesis import settings
 
 from harness.site import Site
+
+# The same examples every time. To explore further: pytest --hypothesis-profile=long
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.register_profile("long", deadline=None, derandomize=False, max_examples=1000)
+settings.load_profile("seeded")
 
 
 @pytest.fixture

@@ -12,9 +12,6 @@ from ...actors.messages import CallTool, DialogKind, Refused, RequestId, ToolRes
 from ...actors.model_tools import request_for, tool_result
 from ...actors.worker_messages import Call, CallReply, Decision, FromWorker, Input, ModelChoice, Question
 
-INSIDE_WORKER = "CALLBOARD_INSIDE_WORKER"
-"""Set in a worker and all that it starts."""
-
 
 class Engine(Protocol):
     async def mount(self) -> ModelChoice:

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -15,12 +16,15 @@ from .lock import HeldLock
 from .roles import save_role
 from .root import Root
 
+EndLeftovers = Callable[[Collection[str]], None]
+"""Ends what the executions with these histories left running, if their window and keepers were killed together."""
+
 
 class HeldTree:
     """Memory changes only after the disk has, and by swapping whole mappings, so readers need no lock."""
 
-    def __init__(self, root: Root, lock: HeldLock) -> None:
-        self._root, self._lock = root, lock
+    def __init__(self, root: Root, lock: HeldLock, end_leftovers: EndLeftovers) -> None:
+        self._root, self._lock, self._end_leftovers = root, lock, end_leftovers
         self._writing = threading.RLock()
         self._tree = owners.load(root)
         self._recover()
@@ -83,6 +87,7 @@ class HeldTree:
     def _recover(self) -> None:
         for owner, children in self._tree.owners.items():
             if left := [child for child in children.values() if child.state in ("opening", "running")]:
+                self._end_leftovers({self._root.history(child.id) for child in left})
                 states = ((child, shown_state(child, live=False)) for child in children.values())
                 self._write(owner, {child.name: replace(child, state=state) for child, state in states if state})
                 for child in left:

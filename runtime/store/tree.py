@@ -9,21 +9,21 @@ from ...actors.messages import AgentInfo, Answer, Holder, LockState, Tree
 from ...actors.model_text import children_text
 from ...actors.records import Record, walk
 from . import history, lock, owners
-from .cycle import HeldTree
+from .cycle import EndLeftovers, HeldTree
 from .files import make_folder, naming
 from .root import Root
 
 
 class TreeStore:
-    def __init__(self, root: Root) -> None:
-        self.root = root
+    def __init__(self, root: Root, end_leftovers: EndLeftovers = lambda _: None) -> None:
+        self.root, self._end_leftovers = root, end_leftovers
         self._signing = threading.Lock()
         self._own_signatures: dict[Path, Holder] = {}
 
     def begin_cycle(self) -> HeldTree:
         held = self._take(self.root.tree_lock, _scope_in_use)
         try:
-            return HeldTree(self.root, held)
+            return HeldTree(self.root, held, self._end_leftovers)
         except BaseException:
             held.release()
             raise

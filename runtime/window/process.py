@@ -4,24 +4,23 @@ import logging
 import os
 import queue
 import resource
-import select
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
-from io import BufferedReader
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import NoReturn
 
-from ...actors.codec import LINE_TOO_LONG, decode_request, encode, salvage_id
+from ...actors.codec import encode
 from ...actors.errors import RefusedError
-from ...actors.mailbox import Ref, tell
-from ...actors.messages import MAX_LINE_BYTES, PROTOCOL, Close, Notice, Ready, Refused
+from ...actors.mailbox import tell
+from ...actors.messages import PROTOCOL, Close, Notice, Ready, Refused
 from ...actors.ports import Ports
 from ...actors.signals import Asked
 from ...actors.supervisor import Supervisor
+from ...actors.worker_messages import INSIDE_WORKER
 from ..project import models, services
 from ..project.projects import Projects
 from ..project.settings import user_settings
@@ -30,8 +29,10 @@ from ..store.files import home, write_all
 from ..store.removal import remove_root
 from ..store.root import Root, new_session_file, open_root
 from ..store.tree import TreeStore
+from ..workers import system
 from ..workers.fork_server import ForkServer
 from ..workers.launcher import ProcessLauncher
+from .inbox import listen, take_standard_streams
 from .options import Options
 from .outbox import Outbox
 from .planner import WindowPlanner
@@ -41,7 +42,7 @@ _FLUSH_PATIENCE_S = 2.0
 
 def serve(options: Options) -> NoReturn:
     logging.basicConfig(format="callboard: %(levelname)s: %(message)s")
-    requests, output = _take_standard_streams()
+    requests, output = take_standard_streams()
     happenings: queue.SimpleQueue[bool | None] = queue.SimpleQueue()  # `None` asks to close; else whether it went well
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         signal.signal(number, lambda *_: happenings.put(None))
@@ -51,7 +52,7 @@ def serve(options: Options) -> NoReturn:
         write_all(output, encode(Refused(refusal.code, refusal.message)) + b"\n")
         sys.exit(1)
     outbox = Outbox(output, lambda: happenings.put(None))
-    store = TreeStore(root)
+    store = TreeStore(root, partial(system.end_marked, INSIDE_WORKER))
     directory = root.first_directory
     with suppress(RefusedError):  # a damaged store is for requests to report
         directory = store.directory()
@@ -65,7 +66,8 @@ def serve(options: Options) -> NoReturn:
     ports = Ports(store, WindowPlanner(options, store, projects, notify_once), ProcessLauncher(server))
     attended = not options.unattended
     supervisor = Supervisor.start(ports, outbox.put, happenings.put, attended=attended, root_agent=options.root_agent)
-    threading.Thread(target=_listen, args=(requests, supervisor, outbox, happenings), daemon=True).start()
+    listening = (requests, supervisor, outbox, lambda: happenings.put(None))
+    threading.Thread(target=listen, args=listening, name="inbox", daemon=True).start()
 
     while (orderly := happenings.get()) is None:
         tell(supervisor, Asked(Close(), lambda _: None))
@@ -97,44 +99,3 @@ def _start_fork_server(options: Options, projects: Projects, directory: str) -> 
     with suppress(RefusedError):
         model = models.default_model(options.model, user_settings(projects.home))
     return ForkServer(model, mcp=bool(services.mcp_files(projects.home, projects.trusted(directory))))
-
-
-def _take_standard_streams() -> tuple[BufferedReader, int]:
-    """Move the wire to private descriptors, where no child can eat the input or write into the output."""
-    requests, output = os.dup(0), os.dup(1)
-    os.set_blocking(requests, True)
-    os.set_blocking(output, True)
-    with open(os.devnull, "rb") as nothing:
-        os.dup2(nothing.fileno(), 0)
-    os.dup2(2, 1)
-    return open(requests, "rb"), output
-
-
-def _listen(
-    requests: BufferedReader, supervisor: Ref, outbox: Outbox, happenings: "queue.SimpleQueue[bool | None]"
-) -> None:
-    hung_up = select.poll()
-    hung_up.register(requests, getattr(select, "POLLRDHUP", 0))
-    try:
-        for line in _lines(requests, outbox):
-            try:
-                # Waiting for each to be taken keeps a flood of requests in the pipe, and out of memory.
-                supervisor.ask(Asked(decode_request(line), outbox.put))
-            except RefusedError as refusal:
-                outbox.put(Refused(refusal.code, refusal.message, id=salvage_id(line)))
-            while not outbox.has_room(timeout=1):
-                if hung_up.poll(0):
-                    return
-    finally:
-        happenings.put(None)
-
-
-def _lines(requests: BufferedReader, outbox: Outbox) -> Iterator[bytes]:
-    with suppress(OSError):
-        while line := requests.readline(MAX_LINE_BYTES + 1):
-            if len(line) > MAX_LINE_BYTES and not line.endswith(b"\n"):
-                outbox.put(Refused("INVALID_ARGUMENT", LINE_TOO_LONG))
-                while line and not line.endswith(b"\n"):
-                    line = requests.readline(2**20)
-            elif line.strip():
-                yield line

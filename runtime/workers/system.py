@@ -4,7 +4,7 @@ import ctypes
 import os
 import signal
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -68,6 +68,21 @@ def sweep() -> None:
     """End every descendant of a process that adopts orphans."""
     while has_children() and kill_and_reap(children()):
         pass
+
+
+def end_marked(variable: str, marks: Collection[str]) -> None:
+    """Kill every process whose environment has one of these marks, and wait until they are dead."""
+    import psutil
+
+    while True:
+        found = False
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):  # a dead process has no environment
+                if process.pid != os.getpid() and process.environ().get(variable) in marks:
+                    process.kill()
+                    found = True
+        if not found:
+            return
 
 
 def describe_exit(status: int) -> str:

@@ -8,13 +8,22 @@ from typing import NoReturn
 from ...actors.codec import encode
 from ...actors.driver import PULSES_PER_STALL
 from ...actors.errors import error_of
-from ...actors.worker_messages import Dispose, FromWorker, Input, Mount, Mounted, Pulse, Settled, ToWorker
-from ..engines.engine import INSIDE_WORKER, Engine, Link
+from ...actors.worker_messages import (
+    INSIDE_WORKER,
+    Dispose,
+    FromWorker,
+    Input,
+    Mount,
+    Mounted,
+    Pulse,
+    Settled,
+    ToWorker,
+)
+from ..engines.engine import Engine, Link
 from .channel import Connection, receive_share, to_worker
 
 
 def work(channel: Connection, environment: dict[str, str], ahead_of_time: bool) -> None:
-    os.environ.update({INSIDE_WORKER: "1"})
     for name in ("PYTHONSAFEPATH", "CALLBOARD_PRELOAD"):  # set for the fork server alone
         os.environ.pop(name, None)
     os.environ.update(environment)
@@ -51,6 +60,7 @@ async def _serve(channel: Connection, environment: dict[str, str], ahead_of_time
     link = Link(send)
     mount = receive()
     assert isinstance(mount, Mount)
+    os.environ[INSIDE_WORKER] = environment[INSIDE_WORKER] = mount.history
     inputs: asyncio.Queue[Input] = asyncio.Queue()
     disposing = asyncio.Event()
 

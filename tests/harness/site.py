@@ -223,7 +223,7 @@ class Served(Conversation):
     def descendants(self):
         return psutil.Process(self.pid).children(recursive=True)
 
-    def fork_server(self):
+    def fork_server(self, *, wait=True):
         def find():
             for child in psutil.Process(self.pid).children():
                 with contextlib.suppress(psutil.Error):
@@ -231,7 +231,7 @@ class Served(Conversation):
                         return child
             return None
 
-        return eventually(find, "the fork server")
+        return eventually(find, "the fork server") if wait else find()
 
     def close(self):
         self.process.stdin.close()

@@ -19,7 +19,7 @@ from ....actors.codec import encode
 from ....actors.errors import Error, RefusedError, describe, error_of, log_fault
 from ....actors.messages import Notice
 from ....actors.worker_messages import Input, ModelChoice, Mount, Read, Settled, SteerAnswer
-from ..engine import INSIDE_WORKER, Link
+from ..engine import Link
 from . import extensions, long_work, skills
 from .assembly import Assembled, assemble
 from .conversation import Conversation, request_for, tag
@@ -43,7 +43,7 @@ class NativeEngine:
         self, mount: Mount, link: Link, environment: dict[str, str], build: Callable[[str], Model] = build_model
     ) -> None:
         self._mount, self._link, self._build = mount, link, build
-        self._environment = without_provider_keys(environment) | {INSIDE_WORKER: "1", "PWD": mount.directory}
+        self._environment = without_provider_keys(environment) | {"PWD": mount.directory}
         self._workspace = LocalWorkspaceBackend(mount.directory, env=self._environment)
         self._meter = Meter(mount, link)
         self._retries = Retries(lambda cause: self._meter.doing(f"retrying after {cause}"))
