@@ -39,7 +39,7 @@ class Dialogs:
         if not self._attended:
             self._tell_how_to_allow(entry)
             asked.reply(Decision(None, "there is nobody to ask"))
-        elif question.allow_rule and entry.call in self._remembered:
+        elif question.approval and entry.call in self._remembered:
             asked.reply(Decision(True))
         else:
             self._queue.append(entry)
@@ -59,9 +59,9 @@ class Dialogs:
             if not fits:
                 raise RefusedError("INVALID_ARGUMENT", f"The value for this dialog must be {expected}.")
         self._decide(entry, Decision(None, "the user said no") if value is None or value is False else Decision(value))
-        if value is True and response.remember and question.allow_rule:
+        if value is True and response.remember and question.approval:
             self._remembered.add(entry.call)
-            for same in [each for each in self._queue if each.question.allow_rule and each.call == entry.call]:
+            for same in [each for each in self._queue if each.question.approval and each.call == entry.call]:
                 self._decide(same, Decision(True))
         self._show_next()
 
@@ -93,9 +93,7 @@ class Dialogs:
     def _tell_how_to_allow(self, entry: _Entry) -> None:
         asker = "/".join(entry.asked.path) or "The root agent"
         message = f"{asker} got no for an answer, because there is nobody to ask: {entry.question.title[:300]}"
-        if rule := entry.question.allow_rule:
-            message += (
-                f'\nTo allow it, pass --approve all (approve="all" in Python), '
-                f'or add {rule[:300]!r} to "allow" in your settings.json.'
-            )
+        if approval := entry.question.approval:
+            rule = f', or add {approval.allow_rule!r} to "allow" in your settings.json' if approval.allow_rule else ""
+            message += f'\nTo allow it, pass --approve all (approve="all" in Python){rule}.'
         self._emit(Notice(message))

@@ -158,8 +158,8 @@ class Driver(Actor):
                     self.phase, self.choice = move(self.phase, Phase.COMMITTING), choice
                     self._step(self.commit, self._begin_running)
             case Activity(turns, activity, usage):
-                if cost := (usage.cost_usd or 0) - (self.usage.cost_usd or 0):
-                    tell(self.supervisor, Spent(cost))
+                if usage != self.usage:
+                    tell(self.supervisor, Spent(usage - self.usage))
                 self.usage = usage
                 tell(self.supervisor, Progress(self.path, turns, activity, self.choice.model or "", usage))
             case Read(number):

@@ -34,7 +34,7 @@ class Message(Struct, frozen=True, forbid_unknown_fields=True, tag_field="type",
 
 
 class Numbered(Message, frozen=True, kw_only=True):
-    """A request, or the one reply that repeats its id. `Window` fills the id in."""
+    """A request, or the one reply that repeats its id. `Window` fills in a missing id."""
 
     id: RequestId | None = None
 
@@ -151,8 +151,30 @@ class Ok(Numbered, frozen=True):
     pass
 
 
+class Usage(Struct, frozen=True):
+    requests: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = None
+
+    def __add__(self, other: "Usage") -> "Usage":
+        costs = [cost for cost in (self.cost_usd, other.cost_usd) if cost is not None]
+        return Usage(
+            self.requests + other.requests,
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            sum(costs) if costs else None,
+        )
+
+    def __sub__(self, other: "Usage") -> "Usage":
+        cost = None if other.cost_usd is None else -other.cost_usd
+        return self + Usage(-other.requests, -other.input_tokens, -other.output_tokens, cost)
+
+
 class Closed(Numbered, frozen=True):
-    pass
+    """`usage` is all that this window has used, also in work that the closing cut off."""
+
+    usage: Usage
 
 
 class Refused(Numbered, frozen=True):
@@ -206,22 +228,6 @@ class ToolResult(Numbered, frozen=True):
 
 
 # Events
-
-
-class Usage(Struct, frozen=True):
-    requests: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cost_usd: float | None = None
-
-    def __add__(self, other: "Usage") -> "Usage":
-        costs = [cost for cost in (self.cost_usd, other.cost_usd) if cost is not None]
-        return Usage(
-            self.requests + other.requests,
-            self.input_tokens + other.input_tokens,
-            self.output_tokens + other.output_tokens,
-            sum(costs) if costs else None,
-        )
 
 
 class WorktreeChanges(Struct, frozen=True):

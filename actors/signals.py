@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from .errors import Code, Error
 from .mailbox import Ref
-from .messages import AgentPath, Refused, Report, Request, TurnEnded
+from .messages import AgentPath, Refused, Report, Request, TurnEnded, Usage
 from .ports import Caller
 from .worker_messages import Call, CallReply, ModelChoice
 
@@ -61,7 +61,7 @@ class Started:
 
 @dataclass(frozen=True)
 class Spent:
-    cost_usd: float
+    usage: Usage
 
 
 @dataclass(frozen=True)

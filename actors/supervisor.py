@@ -36,6 +36,7 @@ from .messages import (
     Stopping,
     Text,
     Tools,
+    Usage,
     Work,
 )
 from .model_tools import request_for, tool_result
@@ -77,7 +78,7 @@ class Supervisor(Actor):
         """What keeps the lock. An execution stands for all that it contains: calls, writes and processes."""
         self._closers: list[Asked] = []
         self._closed = False
-        self._spent_usd = 0.0
+        self._spent = Usage()
 
     def handle(self, message: object) -> None:
         match message:
@@ -85,8 +86,8 @@ class Supervisor(Actor):
                 self._attend(message)
             case Progress() | Text() | Notice():
                 self._emit(message)
-            case Spent(cost_usd):
-                self._spent_usd += cost_usd
+            case Spent(usage):
+                self._spent += usage
             case Started(actor, pid):
                 assert self._executions
                 self._executions[actor].pid = pid
@@ -114,7 +115,7 @@ class Supervisor(Actor):
             self._release(self._executions.cycle)
         if self._closers and not self.jobs_running and not (self._root_agent and self._root_agent.busy):
             while self._closers:
-                self._closers.pop(0).reply(Closed())
+                self._closers.pop(0).reply(Closed(self._spent))
             if not self._closed:
                 self._closed = True
                 self._ended(True)
@@ -204,8 +205,9 @@ class Supervisor(Actor):
         return self._ports.planner.limits(directory)
 
     def _refuse_if_spent(self, limits: Limits) -> None:
-        if limits.max_cost_usd is not None and self._spent_usd >= limits.max_cost_usd:
-            message = f"This window has spent ${self._spent_usd:.4f} of ${limits.max_cost_usd:g} (max_cost_usd)."
+        spent = self._spent.cost_usd or 0
+        if limits.max_cost_usd is not None and spent >= limits.max_cost_usd:
+            message = f"This window has spent ${spent:.4f} of ${limits.max_cost_usd:g} (max_cost_usd)."
             raise RefusedError("BUDGET_EXCEEDED", message)
 
     # The cycle
@@ -311,5 +313,7 @@ class Supervisor(Actor):
 
 def _not_running(request: Steer | Stop) -> RefusedError:
     if isinstance(request, Steer):
-        return RefusedError("SUBAGENT_NOT_STEERABLE", f"Subagent {request.name!r} is idle: it has no run to steer.")
-    return RefusedError("SUBAGENT_NOT_RUNNING", f"Subagent {request.name!r} is not running.")
+        return RefusedError(
+            "SUBAGENT_NOT_STEERABLE", f"No subagent {request.name!r} is running; an idle one takes an ask."
+        )
+    return RefusedError("SUBAGENT_NOT_RUNNING", f"No subagent {request.name!r} is running.")

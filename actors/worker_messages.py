@@ -143,13 +143,18 @@ class Settled(Message, frozen=True):
     output: Any = None
 
 
+class Approval(Struct, frozen=True):
+    allow_rule: str | None
+    """A rule that would allow this call and no other, if there is one."""
+
+
 class Question(Numbered, frozen=True):
-    """A dialog for the user. An approval carries the `allow` rule that would have spared it."""
+    """A dialog for the user."""
 
     kind: DialogKind
     title: str
     options: tuple[str, ...] = ()
-    allow_rule: str | None = None
+    approval: Approval | None = None
 
 
 class MaySpend(Numbered, frozen=True):

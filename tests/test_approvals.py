@@ -2,7 +2,7 @@
 
 import pytest
 
-from callboard.runtime.engines.native.allow_rules import is_allowed
+from callboard.runtime.engines.native.allow_rules import is_allowed, suggest
 from callboard.runtime.project.tool_names import split_scope
 from harness.model import Use
 
@@ -84,3 +84,7 @@ def test_allow_rules_hold_when_approvals_are_off(shared, window, script):
 )
 def test_command_rules(rule, command, allowed):
     assert is_allowed([split_scope(rule)], "bash", command) is allowed
+
+
+def test_a_suggested_rule_allows_no_more_than_its_call():
+    assert [suggest("bash", command) for command in ("npm test", "rm *.tmp", "a | b")] == ["Bash(npm test)", None, None]

@@ -2,7 +2,9 @@
 
 import re
 
-from harness.model import Fail, Hold, Use
+import pytest
+
+from harness.model import Fail, Hold, Stream, Use
 from harness.site import ending, eventually, is_alive
 from harness.wire_formats import TOKENS_IN, TOKENS_OUT
 
@@ -39,6 +41,25 @@ def test_a_parent_waits_for_every_child_and_usage_adds_up(window, script):
     usage = {"requests": requests, "input_tokens": requests * TOKENS_IN, "output_tokens": requests * TOKENS_OUT}
     assert report["usage"] == usage | {"cost_usd": None}
     assert lead.last.tools >= DELEGATION and not children[0].last.tools & DELEGATION
+
+
+def test_a_report_is_not_lost_when_the_reply_in_flight_runs_out_of_room(window, script):
+    child, cut = Hold("found"), Hold(Stream("", "length"))
+    lead = script(
+        Use("subagent", name="c", prompt=script(child)), lambda seen: "read" if "found" in seen.text() else cut
+    )
+    name = window.start(lead, role="lead")
+    cut.reached()
+    child.release()
+    eventually(lambda: window.agents()[f"{name}/c"]["pid"] is None)
+    window.ask("steer", name=name, prompt="This follows the report through the channel.")
+    cut.release()
+    assert window.report(name)["result"] == "read"
+
+
+@pytest.mark.parametrize("arguments", ["null", "[1]", '{"name": ', '{"name": "\\ud800", "prompt": 5}'])
+def test_a_malformed_call_is_only_a_tool_error(window, script, arguments):
+    assert window.finish(script(Use("subagent", arguments), "went on"), role="lead")["result"] == "went on"
 
 
 def test_a_childs_failure_is_only_a_report_with_its_cause(window, script):

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from callboard.actors import Ask, Create, RefusedError, Status, Steer, Submitted
+from callboard.actors import Ask, Cancel, Create, RefusedError, Say, Status, Steer, Submitted
 from callboard.runtime import AsyncWindow, Window
 from harness.model import Hold, Use
 from harness.site import eventually, is_alive
@@ -65,6 +65,12 @@ def test_a_throwaway_root_answers_dialogs_and_leaves_no_conversation(site):
     assert os.listdir(site.project) == ["yes"] and not list(site.home.rglob("*.json*"))
 
 
+def test_reports_wait_for_the_root_agents_work_too(site):
+    with Window(root_agent=True) as window:
+        window.ask(Say(site.script(Use("subagent", name="c", prompt=site.script("found")), "waiting")))
+        assert [report.result for report in window.reports()] == ["found"]
+
+
 def test_a_dead_supervisor_is_an_error_and_not_a_hang(site):
     with Window(site.session) as window:
         window.ask(Create(name="a", prompt=site.script(Hold())))
@@ -84,6 +90,13 @@ def test_the_asyncio_twin(site):
             tasks = [site.script(Use("bash", command=f"echo {n}"), lambda seen: seen.results[0]) for n in range(3)]
             reports = await asyncio.gather(*(window.run(Create(name=task, prompt=task)) for task in tasks))
             assert [report.result for report in reports] == ["0", "1", "2"]
+            opening = asyncio.create_task(
+                window.ask(Create(name="cancelled", prompt="x", id="mine", model="anthropic:m"))
+            )
+            await asyncio.sleep(0)
+            await window.ask(Cancel("mine"))
+            with pytest.raises(RefusedError, match="ABORTED"):
+                await opening
             waiting.cancel()
             await asyncio.wait([waiting])
             hold.release()

@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 from pathlib import Path
 
 import pydantic_ai.providers
@@ -28,7 +29,7 @@ def test_all_seven_work(shared, use):
         Use("edit", path="new/folder/a.txt", old_text="two", new_text="three"),
         Use("read", path="new/folder/a.txt"),
         Use("grep", pattern="thr.e"),
-        Use("find", glob="*.txt"),
+        Use("find", pattern="*.txt"),
         Use("ls", path="new"),
         Use("bash", command="[[ -n $BASH_VERSION ]] && cat - new/folder/a.txt; echo oh >&2; exit 3"),
     )
@@ -52,6 +53,31 @@ def test_mistakes_are_results_and_the_run_goes_on(shared, use):
     assert len(results) == 8
     use(Use("bash", command="touch made"), role="explore")
     assert not (shared.project / "made").exists()
+
+
+@pytest.mark.parametrize("repository", [False, True])
+def test_searches_find_what_globs_mean_in_a_project_as_it_really_is(shared, use, repository):
+    for name in ("a.py", "src/b.py", "src/deep/c.txt", ".github/d.py", "inner/e.py", "deleted.py", "build/f.py"):
+        shared.file(name, "first\r\nline 42\r\nlast".encode("utf-8-sig"))
+    shared.file("binary.py", b"\0line 42")
+    shared.file(".gitignore", "build/")
+    if repository:
+        subprocess.run("git init -q && git add . && git init -q inner", shell=True, check=True, cwd=shared.project)
+    (shared.project / "deleted.py").unlink()
+    (shared.project / "dangling.py").symlink_to("nowhere")
+    (shared.project / "loop").symlink_to(".")
+    os.mkfifo(shared.project / "pipe.py")
+    python = [".github/d.py", "a.py", "binary.py", *["build/f.py"] * (not repository), "inner/e.py", "src/b.py"]
+    expected = {
+        Use("find", pattern="*.py"): python,
+        Use("find", pattern="**/*.py"): python,
+        Use("find", pattern="src/**/*.{py,txt}"): ["src/b.py", "src/deep/c.txt"],
+        Use("find", path="build"): ["build/f.py"],
+        Use("grep", pattern=r"(?i)LINE\s\d+$", glob="*.py"): [f"{n}:2:line 42" for n in python if n != "binary.py"],
+        Use("grep", pattern="^first", path="a.py", context=1): ["a.py:1:first", "a.py-2-line 42"],
+        Use("grep", pattern="line .2", literal=True): ["No matches found."],
+    }
+    assert [result.split("\n") for result in use(list(expected))] == list(expected.values())
 
 
 def test_bash_has_a_timeout_and_does_not_wait_for_what_it_left_running(use):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from ...actors.errors import RefusedError
 from ...actors.messages import CallTool, DialogKind, Refused, RequestId, ToolResult
 from ...actors.model_tools import request_for, tool_result
-from ...actors.worker_messages import Call, CallReply, Decision, FromWorker, Input, ModelChoice, Question
+from ...actors.worker_messages import Approval, Call, CallReply, Decision, FromWorker, Input, ModelChoice, Question
 
 
 class Engine(Protocol):
@@ -53,9 +53,9 @@ class Link:
         return result
 
     async def ask(
-        self, kind: DialogKind, title: str, options: tuple[str, ...] = (), allow_rule: str | None = None
+        self, kind: DialogKind, title: str, options: tuple[str, ...] = (), approval: Approval | None = None
     ) -> Decision:
-        reply = await self.call(Question(kind, title, options, allow_rule))
+        reply = await self.call(Question(kind, title, options, approval))
         if isinstance(reply, Refused):
             return Decision(None, reply.message)
         assert isinstance(reply, Decision)

@@ -44,22 +44,16 @@ def run(
     approve: flags.Approve = None,
     trust: flags.Trust = False,
     max_live: flags.MaxLive = None,
-    session_id: Annotated[str | None, typer.Option("--session-id", hidden=True)] = None,
 ) -> None:
     """Have the root agent do a task, and print its answer.
 
     Exit status: 0 answered, 1 failed, 2 bad usage, 3 the root is busy in another window, 130 interrupted.
     """
-    from ...actors.errors import RefusedError
     from ..window.options import Options
-    from . import run as headless
+    from .run import run
 
-    with flags.refusals_as_exits():
-        session = flags.choose_session(session, Options(cwd=cwd).directory(), latest=latest)
-        if not (task := headless.read_prompt(prompt)):
-            raise RefusedError("INVALID_ARGUMENT", 'Give a task, such as: callboard run "Summarise this project"')
-    options = Options(session, session_id, cwd, model, approve, trust, max_live)
-    raise typer.Exit(headless.run(options, task, as_json=as_json))
+    options = Options(session, None, cwd, model, approve, trust, max_live)
+    raise typer.Exit(run(options, prompt, latest=latest, as_json=as_json))
 
 
 @app.command()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from os import PathLike
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -38,7 +39,7 @@ def refusals_as_exits() -> Iterator[None]:
         raise typer.Exit(exit_codes.for_code(refusal.code)) from None
 
 
-def choose_session(session: Path | None, directory: str, *, latest: bool) -> Path:
+def choose_session(session: str | PathLike[str] | None, directory: str, *, latest: bool) -> Path:
     """The named session, the directory's latest, or a new one."""
     from ...actors.errors import RefusedError
     from ..store.root import latest_session_file, new_session_file
@@ -46,7 +47,7 @@ def choose_session(session: Path | None, directory: str, *, latest: bool) -> Pat
     if session and latest:
         raise RefusedError("INVALID_ARGUMENT", "Pass --session or --continue, not both.")
     if not latest:
-        return session or new_session_file(directory)
+        return Path(session) if session else new_session_file(directory)
     if found := latest_session_file(directory):
         return found
     raise RefusedError("INVALID_ARGUMENT", f"There is no session to continue in {directory}.")

@@ -7,28 +7,46 @@ import signal
 import stat
 import sys
 import termios
+from contextlib import suppress
+from dataclasses import replace
+
+from msgspec import Struct
 
 from ...actors.codec import encode
-from ...actors.errors import Error, RefusedError
+from ...actors.errors import Error, RefusedError, error_of
 from ...actors.messages import (
     MAX_PROMPT_BYTES,
     AgentPath,
+    Close,
+    Closed,
     Dialog,
     Event,
     Notice,
+    Outcome,
     Progress,
     Report,
     Say,
     TurnEnded,
     Usage,
 )
+from ..store.files import write_all
 from ..window.async_client import AsyncWindow
 from ..window.options import Options
 from . import exit_codes
+from .flags import choose_session
 from .terminal_text import inert, label, one_line, tell_user
 
 
-def read_prompt(argument: str | None) -> str:
+class Summary(Struct):
+    outcome: Outcome
+    result: str
+    error: Error | None
+    usage: Usage
+    session: str | None
+    reports: list[Report]
+
+
+def _read_prompt(argument: str | None) -> str:
     """The argument, followed by anything that is piped in."""
     piped = "" if sys.stdin is None or not _is_piped_in(wanted=argument is None) else _read_input()
     return "\n\n".join(part for part in (argument or "", piped) if part.strip())
@@ -59,7 +77,6 @@ def _read_input() -> str:
 class _Run:
     def __init__(self) -> None:
         self.ended: asyncio.Future[TurnEnded] = asyncio.get_running_loop().create_future()
-        self.usage = Usage()
         self.reports: list[Report] = []
         self._shown: dict[AgentPath, str] = {}
 
@@ -71,12 +88,10 @@ class _Run:
                     tell_user(f"[{label(path)}] {one_line(activity)}")
             case Report(name, outcome=outcome, error=error):
                 self.reports.append(event)
-                self.usage += event.usage
                 tell_user(f"[{one_line(name)}] {outcome}" + (f": {one_line(error.message)}" if error else ""))
             case Notice(message):
                 tell_user(f"note: {message}")
             case TurnEnded(more=more, error=error):
-                self.usage += event.usage
                 if not more or (error and error.code not in ("NO_ANSWER", "OUTPUT_LIMIT")):
                     self.end(event)
 
@@ -112,32 +127,39 @@ async def _converse(window: AsyncWindow, prompt: str, run: _Run) -> None:
         run.abandon(Error(refusal.code, refusal.message))
 
 
-async def _run(options: Options, prompt: str, *, as_json: bool) -> int:
-    run = _Run()
+async def _run(options: Options, prompt: str) -> Summary:
+    run, usage = _Run(), Usage()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, run.abandon, Error("ABORTED", "Interrupted."))
-    attended = bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
-    on_dialog = _ask_on_terminal if attended else None
+    on_dialog = _ask_on_terminal if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty() else None
+    window = AsyncWindow(**options.for_client(), root_agent=True, on_event=run.handle, on_dialog=on_dialog)
+    async with window:
+        talk = asyncio.create_task(_converse(window, prompt, run))
+        ended = await run.ended
+        talk.cancel()
+        with suppress(RefusedError):
+            if isinstance(closed := await window.ask(Close()), Closed):
+                usage = closed.usage
+    return Summary(ended.outcome, ended.result, ended.error, usage, window.ready.session_file, run.reports)
+
+
+def run(options: Options, argument: str | None, *, latest: bool, as_json: bool) -> int:
     try:
-        async with AsyncWindow(
-            **options.for_client(), root_agent=True, on_event=run.handle, on_dialog=on_dialog
-        ) as window:
-            talk = asyncio.create_task(_converse(window, prompt, run))
-            await run.ended
-            talk.cancel()
+        session = choose_session(options.session, options.directory(), latest=latest)
+        if not (prompt := _read_prompt(argument)):
+            raise RefusedError("INVALID_ARGUMENT", 'Give a task, such as: callboard run "Summarise this project"')
+        summary = asyncio.run(_run(replace(options, session=session), prompt))
     except RefusedError as refusal:
-        run.abandon(Error(refusal.code, refusal.message))
-    ended = run.ended.result()
-    if as_json:
-        summary = {"outcome": ended.outcome, "result": ended.result, "error": ended.error, "usage": run.usage}
-        print(encode(summary | {"session": str(options.session), "reports": run.reports}).decode())
-    elif ended.result and ended.outcome in ("completed", "incomplete"):
-        print(inert(ended.result) if sys.stdout.isatty() else ended.result)
-    if ended.error is None:
+        summary = Summary("failed", "", error_of(refusal), Usage(), None, [])
+    try:
+        if as_json:
+            write_all(1, encode(summary) + b"\n")
+        elif summary.result and summary.outcome in ("completed", "incomplete"):
+            write_all(1, f"{inert(summary.result) if os.isatty(1) else summary.result}\n".encode())
+    except OSError as error:
+        tell_user(f"callboard: The answer could not be printed ({error.strerror}). It is in {summary.session}")
+        return exit_codes.FAILURE
+    if summary.error is None:
         return exit_codes.SUCCESS
-    tell_user(f"callboard: {ended.error.code}: {ended.error.message}")
-    return exit_codes.INTERRUPTED if ended.outcome == "aborted" else exit_codes.for_code(ended.error.code)
-
-
-def run(options: Options, prompt: str, *, as_json: bool) -> int:
-    return asyncio.run(_run(options, prompt, as_json=as_json))
+    tell_user(f"callboard: {summary.error.code}: {summary.error.message}")
+    return exit_codes.INTERRUPTED if summary.outcome == "aborted" else exit_codes.for_code(summary.error.code)

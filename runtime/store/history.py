@@ -3,6 +3,7 @@
 import mmap
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,8 +18,8 @@ from .files import damaged, naming, open_private, reader, replace_durably, write
 
 FORMAT = 1
 MAX_HEADER_BYTES = 65536
-OUTPUT_TOOL = "final_result"
-"""The call in which a model gives a structured result."""
+OBJECT_TOOL, VALUE_TOOL = "final_result", "final_value"
+"""The calls in which a model gives a structured result: as the arguments, or as their `value`."""
 
 _UNAVAILABLE: Code = "SESSION_HISTORY_UNAVAILABLE"
 
@@ -121,8 +122,10 @@ def answer_after(earlier: str, message: Outline) -> str:
         return earlier
     calls = [part for part in message.parts if part.part_kind == "tool-call"]
     for call in calls:
-        if call.tool_name == OUTPUT_TOOL:
-            return call.args if isinstance(call.args, str) else encode(call.args).decode()
+        if call.tool_name in (OBJECT_TOOL, VALUE_TOOL):
+            with suppress(*UNREADABLE, LookupError, TypeError):  # the model is told, and tries again
+                given = msgspec.json.decode(call.args) if isinstance(call.args, str) else call.args
+                return encode(given["value"] if call.tool_name == VALUE_TOOL else given).decode()
     text = "".join(part.content for part in message.parts if part.part_kind == "text" and isinstance(part.content, str))
     if text.strip():
         return text

@@ -99,7 +99,7 @@ def read_session_header(path: Path) -> SessionHeader | None:
     try:
         header = msgspec.json.decode(line.decode("utf-8-sig"), type=SessionHeader)
     except UNREADABLE:
-        problem = "is not a Callboard session. If it belongs to another program, pass its id with --session-id."
+        problem = "is not a Callboard session. Name another file. (A host serves a file of its own with --session-id.)"
         raise damaged(path, problem) from None
     check_format(path, header.format, "STORE_ERROR")
     return header

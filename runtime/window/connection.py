@@ -35,8 +35,10 @@ from ...actors.messages import (
     Request,
     RequestId,
     Respond,
+    Say,
     Submitted,
     ToolResult,
+    TurnEnded,
 )
 from .. import NOT_ON_WINDOWS
 from ..store.files import write_all
@@ -51,8 +53,9 @@ _open: "weakref.WeakSet[Connection]" = weakref.WeakSet()
 class Ticket:
     """One request. If it is `claimed`, its report is kept for whoever holds the ticket, and not put with the rest."""
 
-    id: int
+    id: RequestId
     claimed: bool
+    starts_turn: bool
     reply: Future[Reply] = field(default_factory=Future)
     report: Report | None = None
 
@@ -70,7 +73,8 @@ class Connection:
         self._unanswered: dict[RequestId | None, Ticket] = {}
         self._running: defaultdict[str, deque[Ticket]] = defaultdict(deque)
         self._reports: deque[Report] = deque()
-        self._cycle_is_open = False
+        self._cycle_is_open = self._root_is_talking = False
+        self._has_root_agent = options.root_agent
         self._changed: Future[None] = Future()
         self._gone: RefusedError | None = None
         self._closing = False
@@ -95,11 +99,15 @@ class Connection:
     def send(self, request: Request, *, claimed: bool = False) -> Ticket:
         if self.inherited:
             raise RefusedError("INVALID_ARGUMENT", "This window belongs to the process that opened it. Open another.")
-        ticket = Ticket(next(self._ids), claimed)
-        line = _encode(request, ticket.id)
+        if not isinstance(request, Request):
+            raise RefusedError("INVALID_ARGUMENT", f"{type(request).__name__} is not a request.")
+        ticket = Ticket(f"#{next(self._ids)}" if request.id is None else request.id, claimed, isinstance(request, Say))
+        line = _encode(replace(request, id=ticket.id))
         with self._state:
             if self._gone:
                 raise self._gone
+            if ticket.id in self._unanswered:
+                raise RefusedError("INVALID_ARGUMENT", f"The id {ticket.id!r} belongs to a request in flight.")
             self._unanswered[ticket.id] = ticket
             self._closing |= isinstance(request, Close)
             self._outbox.put(line)
@@ -149,7 +157,8 @@ class Connection:
 
     def is_busy(self) -> bool:
         with self._state:
-            return not self._gone and bool(self._running or self._unanswered or self._cycle_is_open)
+            in_hand = self._running or self._unanswered or self._cycle_is_open or self._root_is_talking
+            return bool(in_hand) and not self._gone
 
     def raise_if_gone(self) -> None:
         if self._gone:
@@ -185,7 +194,9 @@ class Connection:
                     self._reported(name, message)
                 case Idle():
                     self._cycle_is_open = False
-            if isinstance(message, Numbered | Report | Idle):
+                case TurnEnded(more=more):
+                    self._root_is_talking, self._cycle_is_open = False, more
+            if isinstance(message, Numbered | Report | Idle | TurnEnded):
                 self._announce_change()
         if not isinstance(message, Numbered):
             try:
@@ -196,6 +207,7 @@ class Connection:
     def _answered(self, reply: Reply) -> None:
         ticket = self._unanswered.pop(reply.id)
         name = reply.name if isinstance(reply, Submitted) else isinstance(reply, ToolResult) and reply.submitted
+        self._root_is_talking |= ticket.starts_turn and isinstance(reply, Submitted)
         if name:
             self._running[name].append(ticket)
             self._cycle_is_open = True
@@ -204,6 +216,7 @@ class Connection:
 
     def _reported(self, name: str, report: Report) -> None:
         self.reports_seen += 1
+        self._root_is_talking |= self._has_root_agent  # the report wakes it
         ticket = self._running[name].popleft() if self._running[name] else None  # else the root agent asked
         if not self._running[name]:
             del self._running[name]
@@ -240,12 +253,10 @@ class Connection:
                 os.dup2(nothing.fileno(), self._process.stdin.fileno(), inheritable=False)
 
 
-def _encode(request: Request, number: int) -> bytes:
+def _encode(request: Request) -> bytes:
     """Constructors check nothing, so the message goes through the wire's own checks here."""
-    if not isinstance(request, Request):
-        raise RefusedError("INVALID_ARGUMENT", f"{type(request).__name__} is not a request.")
     try:
-        line = msgspec.json.encode(replace(request, id=number), enc_hook=_as_text)
+        line = msgspec.json.encode(request, enc_hook=_as_text)
     except (TypeError, ValueError, RecursionError) as error:
         raise RefusedError("INVALID_ARGUMENT", f"The request cannot be sent: {error}") from None
     checked(decode_request(line))

@@ -12,13 +12,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from .wire_formats import FORMATS, Reply
 
 PATIENCE_S = 45
+SUMMARY = "A summary of what went before."
 
 
 class Use:
     """A step that calls a tool."""
 
-    def __init__(self, tool, /, **arguments):
-        self.tool, self.arguments = tool, arguments
+    def __init__(self, tool, raw=None, /, **arguments):
+        self.tool, self.arguments = tool, raw or json.dumps(arguments)
 
 
 @dataclass
@@ -107,6 +108,8 @@ class Model(ThreadingHTTPServer):
 
     def choose(self, seen):
         step, replies = self.unscripted, 0
+        if "context summarization" in seen.conversation[0][1]:
+            return SUMMARY
         for role, text in reversed(seen.conversation):
             replies += role == "assistant"
             if role == "user" and (cues := re.findall(r"^play #\d+#", text, re.MULTILINE)):
@@ -173,7 +176,7 @@ class _Handler(BaseHTTPRequestHandler):
             return Reply(number, model, step.text, [], step.ending)
         parts = step if isinstance(step, list) else [step]
         uses = [part for part in parts if isinstance(part, Use)]
-        calls = [(f"call_{number}_{index}", use.tool, json.dumps(use.arguments)) for index, use in enumerate(uses)]
+        calls = [(f"call_{number}_{index}", use.tool, use.arguments) for index, use in enumerate(uses)]
         return Reply(number, model, "".join(part for part in parts if isinstance(part, str)), calls, "stop")
 
     def _send(self, status, kind, text, missing=0, **headers):

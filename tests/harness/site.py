@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import os
+import socket
 import subprocess
 import sys
 import threading
@@ -33,6 +34,25 @@ def is_alive(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+@contextlib.contextmanager
+def serving(command_for_port):
+    """Run a server on a free loopback port, which this yields once it is listening."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+
+    def is_listening():
+        assert server.poll() is None, "the server ended"
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with subprocess.Popen([str(word) for word in command_for_port(port)]) as server:
+        try:
+            eventually(is_listening, "the server")
+            yield port
+        finally:
+            server.kill()
 
 
 def write(path, content):
@@ -136,7 +156,7 @@ class Conversation:
         self.write(json.dumps({"type": kind, "id": number, **fields}).encode() + b"\n")
         return number
 
-    def next(self, kind=None, **fields):
+    def next(self, kind=None, /, **fields):
         """Take the first message with these fields."""
         wanted = (fields | ({"type": kind} if kind else {})).items()
 

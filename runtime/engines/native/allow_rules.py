@@ -35,9 +35,9 @@ def _wildcards(scope: str) -> str:
     return ".*".join(map(re.escape, scope.split("*")))
 
 
-def suggest(tool: str, subject: str | None) -> str:
+def suggest(tool: str, subject: str | None) -> str | None:
+    """A rule for just this command or path. One with a wildcard in it would allow more."""
     if subject is None:
         return tool
-    if tool == "bash" and _CHAINS_SUBSTITUTES_OR_REDIRECTS.search(subject):
-        return "Bash"
-    return f"{tool.capitalize()}({subject})"
+    exact = len(subject) < 300 and not re.search(r"[*?\[]", subject) and _in_scope(tool, subject, subject)
+    return f"{tool.capitalize()}({subject})" if exact else None

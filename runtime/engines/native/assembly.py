@@ -18,7 +18,7 @@ from ....actors.model_tools import TOOL_NAMES
 from ....actors.policy import BUILT_IN_TOOLS, SKILLS, matches
 from ....actors.worker_messages import Mount
 from ..engine import Link
-from . import skills, tools
+from . import search, skills, tools
 from .guard import Guard
 from .paths import PathRules
 
@@ -27,7 +27,7 @@ _NO_LIMIT = 10**9
 
 @dataclass(frozen=True)
 class Assembled:
-    agent: Agent[None, Any]
+    agent: Agent[PathRules, Any]
     skills: dict[str, SkillDefinition]
 
 
@@ -36,15 +36,14 @@ async def assemble(
     link: Link,
     model: Model,
     output_type: Any,
-    capabilities: Sequence[AbstractCapability[None]],
+    capabilities: Sequence[AbstractCapability[Any]],
     environment: dict[str, str],
     stack: AsyncExitStack,
 ) -> Assembled:
     services, policy = mount.services, mount.permissions.policy
-    paths = PathRules(mount.directory, mount.permissions)
-    capabilities = [*capabilities, tools.file_tools(paths.hidden), Caching()]
+    capabilities = [*capabilities, tools.FILES, Caching()]
     judged = {*(tool.name for tool in mount.delegation_tools), "search_tools"}
-    toolsets: list[AbstractToolset[None]] = []
+    toolsets: list[AbstractToolset[Any]] = []
     mcp_tools: list[str] = []
     by_name: dict[str, SkillDefinition] = {}
     if services.mcp_servers:
@@ -67,19 +66,19 @@ async def assemble(
     agent = Agent(
         model,
         name="callboard",
-        deps_type=type(None),
+        deps_type=PathRules,
         instructions=mount.instructions,
         output_type=output_type,
         model_settings=settings,
-        tools=[tools.BASH, *tools.delegation_tools(mount.delegation_tools, link)],
+        tools=[tools.BASH, *search.TOOLS, *tools.delegation_tools(mount.delegation_tools, link)],
         toolsets=toolsets,
-        capabilities=[*capabilities, Guard(mount.permissions, paths, link, frozenset(judged))],
+        capabilities=[*capabilities, Guard(mount.permissions, link, frozenset(judged))],
         retries={"tools": _NO_LIMIT, "output": 3},  # a model that fumbles its tools is bounded by max_turns
     )
     return Assembled(agent, by_name)
 
 
-def _code_mode() -> AbstractCapability[None]:
+def _code_mode() -> AbstractCapability[Any]:
     try:
         from pydantic_ai_harness.code_mode import CodeMode
     except ImportError:

@@ -1,6 +1,7 @@
 """The native engine: model runs, one after another, until no input is left."""
 
 import asyncio
+import itertools
 import logging
 import warnings
 from collections.abc import Callable
@@ -13,9 +14,7 @@ from pydantic_ai.exceptions import AgentRunError, OutputTokenLimitExceeded, User
 from pydantic_ai.messages import ModelResponse, PartDeltaEvent, PartStartEvent, TextPart, TextPartDelta
 from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.usage import UsageLimits
-from pydantic_ai.workspaces import LocalWorkspaceBackend
 
-from ....actors.codec import encode
 from ....actors.errors import Error, RefusedError, describe, error_of, log_fault
 from ....actors.messages import Notice
 from ....actors.worker_messages import Input, ModelChoice, Mount, Read, Settled, SteerAnswer
@@ -26,8 +25,9 @@ from .conversation import Conversation, request_for, tag
 from .meter import Meter
 from .model import build_model
 from .output import Structured, output_type
+from .paths import PathRules
 from .retries import Retries, is_stall
-from .tools import without_provider_keys
+from .tools import Workspace, without_provider_keys
 
 logger = logging.getLogger(__name__)
 
@@ -44,13 +44,17 @@ class NativeEngine:
     ) -> None:
         self._mount, self._link, self._build = mount, link, build
         self._environment = without_provider_keys(environment) | {"PWD": mount.directory}
-        self._workspace = LocalWorkspaceBackend(mount.directory, env=self._environment)
+        self._workspace = Workspace(mount.directory, env=self._environment)
         self._meter = Meter(mount, link)
         self._retries = Retries(lambda cause: self._meter.doing(f"retrying after {cause}"))
-        self._extensions = extensions.Extensions(link, lambda text: self._queue(Input(0, "prompt", text)))
+        own_numbers = itertools.count(-1, -1)
+        self._extensions = extensions.Extensions(
+            link, lambda text: self._queue(Input(next(own_numbers), "prompt", text))
+        )
         self._stack = AsyncExitStack()
-        self._inbox: list[Input] = []
-        self._run: AgentRun[None, Any] | None = None
+        self._unread: dict[int, Input] = {}
+        """Inputs stay here until they are saved, because a run that ends early drops its own queue."""
+        self._run: AgentRun[PathRules, Any] | None = None
         self._talking: asyncio.Task[None] | None = None
         self._reports_taken = 0
         self._over = False
@@ -60,14 +64,14 @@ class NativeEngine:
             "ignore"
         )  # the library's advice is for programmers, and would land in the user's terminal
         mount = self._mount
-        self._conversation = Conversation(mount.history, lambda number: self._link.send(Read(number)))
+        self._conversation = Conversation(mount.history, self._was_read)
         name, model = self._choose_model()
         await extensions.load(self._extensions, mount.services.extensions)
         capabilities = [
+            Hooks[Any](before_model_request=self._before_request),
             *self._extensions.capabilities,
             *long_work.capabilities(model, self._conversation.save_compaction),
             self._retries.capability(),
-            Hooks[None](before_model_request=self._before_request),
         ]
         output = output_type(mount.output_schema, lambda: self._link.children_submitted > self._reports_taken)
         self._assembled = await assemble(mount, self._link, model, output, capabilities, self._environment, self._stack)
@@ -122,13 +126,16 @@ class NativeEngine:
         return None if text is None else Input(given.number, given.source, skills.expand(text, self._assembled.skills))
 
     def _queue(self, given: Input) -> None:
+        self._unread[given.number] = given
         if self._run:
             with suppress(UserError):  # the run has made its last request, so the input goes to the next
                 self._run.enqueue(request_for(given))
-                return
-        self._inbox.append(given)
-        if not self._in_a_run and not self._over:
+        elif not self._in_a_run and not self._over:
             self._talking = asyncio.create_task(self._talk())
+
+    def _was_read(self, number: int) -> None:
+        self._unread.pop(number, None)
+        self._link.send(Read(number))
 
     async def dispose(self) -> None:
         self._over = True
@@ -140,8 +147,8 @@ class NativeEngine:
     async def _talk(self) -> None:
         try:
             try:
-                while self._inbox:
-                    settled = await self._run_model(self._inbox.pop(0))
+                while self._unread:
+                    settled = await self._run_model(self._unread.pop(next(iter(self._unread))))
             finally:
                 self._conversation.sync()
         except asyncio.CancelledError:
@@ -161,9 +168,10 @@ class NativeEngine:
                 usage=self._meter.usage,
                 usage_limits=UsageLimits(request_limit=None),
                 workspace=self._workspace,
+                deps=PathRules(self._mount.directory, self._mount.permissions),
             ) as run:
-                self._run, waiting, self._inbox = run, self._inbox, []
-                for given in waiting:
+                self._run = run
+                for given in self._unread.values():
                     run.enqueue(request_for(given))
                 async for node in run:
                     if Agent.is_model_request_node(node):
@@ -184,13 +192,13 @@ class NativeEngine:
         assert run.result and response
         return self._outcome(run.result.output, response)
 
-    async def _before_request(self, ctx: RunContext[None], request: ModelRequestContext, /) -> ModelRequestContext:
+    async def _before_request(self, ctx: RunContext[Any], request: ModelRequestContext, /) -> ModelRequestContext:
         await self._meter.begin_turn()
         self._conversation.save_requests(ctx.messages, to_be_sent=True)
         self._retries.new_request()
         return request
 
-    async def _stream(self, node: Any, run: AgentRun[None, Any]) -> None:
+    async def _stream(self, node: Any, run: AgentRun[PathRules, Any]) -> None:
         pieces: list[str] = []
         try:
             async with node.stream(run.ctx) as events:
@@ -218,7 +226,7 @@ class NativeEngine:
     def _outcome(self, output: object, response: ModelResponse) -> Settled:
         answer = self._conversation.answer
         if isinstance(output, Structured):
-            return Settled("completed", answer or encode(output.value).decode(), output=output.value)
+            return Settled("completed", answer, output=output.value)
         if response.finish_reason == "length":
             return Settled("incomplete", answer, _CUT_SHORT)
         if response.finish_reason in ("content_filter", "error"):
@@ -235,7 +243,9 @@ class NativeEngine:
             cause = (
                 f" ({describe(failure.__cause__)})" if failure.__cause__ and "status_code" not in str(failure) else ""
             )
-            error = Error("MODEL_ERROR", f"{failure}{cause}"[:4000])
+            if wait := getattr(failure, "retry_after", None):
+                cause += f" The provider asks to wait {wait:g} s."
+            error = Error("MODEL_ERROR", f"{str(failure)[:3000]}{cause}")
         elif error.code == "INTERNAL_ERROR":
             log_fault(logger, "The engine failed", failure)
         return Settled("incomplete" if error.code == "BUDGET_EXCEEDED" else "failed", self._conversation.answer, error)

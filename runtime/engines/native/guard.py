@@ -14,16 +14,15 @@ from pydantic_ai.tools import ToolDefinition
 from ....actors.codec import encodable
 from ....actors.errors import describe
 from ....actors.policy import BUILT_IN_TOOLS
-from ....actors.worker_messages import Permissions
+from ....actors.worker_messages import Approval, Permissions
 from ..engine import Link
 from . import allow_rules
 from .paths import PathRules
 
 
 @dataclass
-class Guard(AbstractCapability[None]):
+class Guard(AbstractCapability[PathRules]):
     permissions: Permissions
-    paths: PathRules
     link: Link
     already_judged: frozenset[str]
     """Tools that are mounted only where the policy lets them be, and that it does not know by name."""
@@ -34,11 +33,11 @@ class Guard(AbstractCapability[None]):
     def _permits(self, tool: str) -> bool:
         return tool in self.already_judged or self.permissions.policy.permits(tool)
 
-    async def prepare_tools(self, ctx: RunContext[None], tool_defs: list[ToolDefinition]) -> list[ToolDefinition]:
+    async def prepare_tools(self, ctx: RunContext[PathRules], tool_defs: list[ToolDefinition]) -> list[ToolDefinition]:
         return [tool for tool in tool_defs if self._permits(tool.name)]
 
     async def before_model_request(
-        self, ctx: RunContext[None], request_context: ModelRequestContext
+        self, ctx: RunContext[PathRules], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         """Tools that run at the provider never come back through this gate, so they are withheld."""
         parameters = request_context.model_request_parameters
@@ -47,8 +46,16 @@ class Guard(AbstractCapability[None]):
             request_context.model_request_parameters = replace(parameters, native_tools=kept)
         return request_context
 
+    async def before_tool_validate(
+        self, ctx: RunContext[PathRules], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any
+    ) -> Any:
+        """The library lets anything through to a tool that has only a JSON schema."""
+        if isinstance(args, str) and args.strip() and not args.lstrip().startswith("{"):
+            raise ToolFailed("INVALID_ARGUMENT: The arguments must be a JSON object.")
+        return args
+
     async def before_tool_execute(
-        self, ctx: RunContext[None], *, call: ToolCallPart, tool_def: ToolDefinition, args: dict[str, Any]
+        self, ctx: RunContext[PathRules], *, call: ToolCallPart, tool_def: ToolDefinition, args: dict[str, Any]
     ) -> dict[str, Any]:
         tool = call.tool_name
         if not self._permits(tool):
@@ -58,24 +65,24 @@ class Guard(AbstractCapability[None]):
         elif tool.startswith("mcp__"):
             await self._approve(tool, None, _whole_call(tool, args))
         elif tool in BUILT_IN_TOOLS:
-            await self._check_file_call(tool, args)
+            await self._check_file_call(ctx.deps, tool, args)
         return args
 
     async def after_tool_execute(
-        self, ctx: RunContext[None], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any, result: Any
+        self, ctx: RunContext[PathRules], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any, result: Any
     ) -> Any:
         return encodable(result) if isinstance(result, str) else result
 
     async def on_tool_execute_error(
-        self, ctx: RunContext[None], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any, error: Exception
+        self, ctx: RunContext[PathRules], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any, error: Exception
     ) -> Any:
         """A broken tool is the model's problem, and does not end its run."""
         raise ToolFailed(encodable(describe(error)))
 
-    async def _check_file_call(self, tool: str, args: dict[str, Any]) -> None:
+    async def _check_file_call(self, paths: PathRules, tool: str, args: dict[str, Any]) -> None:
         try:
-            real = self.paths.check(args.get("path", "."), writing=tool in ("write", "edit"))
-            if self.paths.reaches_dotfiles(real, searching_by_glob=bool(args.get("glob"))):
+            real = paths.check(args.get("path", "."), writing=tool in ("write", "edit"))
+            if paths.is_dotfile(real):
                 await self._approve(tool, str(real), _whole_call(tool, args | {"path": str(real)}))
             if tool == "write":
                 real.parent.mkdir(parents=True, exist_ok=True)
@@ -88,7 +95,7 @@ class Guard(AbstractCapability[None]):
             return
         if mode == "none":
             raise ToolFailed("Not run: this call needs approval, and the user has turned approvals off (none).")
-        decision = await self.link.ask("confirm", title, allow_rule=allow_rules.suggest(tool, subject))
+        decision = await self.link.ask("confirm", title, approval=Approval(allow_rules.suggest(tool, subject)))
         if decision.value is not True:
             raise ToolFailed(f"Not run: this call was not approved, because {decision.why}.")
 

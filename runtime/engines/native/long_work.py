@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from pydantic_ai import RunContext
 from pydantic_ai.capabilities import AbstractCapability, CompactionRequest, CompactionResult, CompactionThreshold
@@ -17,19 +18,19 @@ _ASSUMED_WINDOW = 128_000
 
 
 @dataclass
-class _SavedCompaction(SummarizingCompaction[None]):
+class _SavedCompaction(SummarizingCompaction[Any]):
     save: Callable[[Sequence[ModelMessage]], None] = field(kw_only=True)
 
-    async def compact_history(self, ctx: RunContext[None], request: CompactionRequest) -> CompactionResult | None:
+    async def compact_history(self, ctx: RunContext[Any], request: CompactionRequest) -> CompactionResult | None:
         if result := await super().compact_history(ctx, request):
             self.save(result.messages)
         return result
 
 
-def capabilities(model: Model, save: Callable[[Sequence[ModelMessage]], None]) -> list[AbstractCapability[None]]:
+def capabilities(model: Model, save: Callable[[Sequence[ModelMessage]], None]) -> list[AbstractCapability[Any]]:
     window = model.context_window or _ASSUMED_WINDOW
     return [
         CompactionThreshold(fraction=0.8, context_window=window),
-        _SavedCompaction(keep_messages=6, save=save),
+        _SavedCompaction(keep_messages=2, save=save),  # more could be too much for a small window by itself
         ToolOutputLimits(bands=[Band(MAX_TOOL_OUTPUT_CHARS, Truncate(max_chars=MAX_TOOL_OUTPUT_CHARS // 2))]),
     ]

@@ -18,13 +18,13 @@ _CALL_TIMEOUT_S = 600
 
 async def connect(
     mount: Mount, environment: dict[str, str], stack: AsyncExitStack
-) -> tuple[list[AbstractToolset[None]], list[str]]:
+) -> tuple[list[AbstractToolset[Any]], list[str]]:
     """The toolsets, and the names of their tools."""
-    toolsets: list[AbstractToolset[None]] = []
+    toolsets: list[AbstractToolset[Any]] = []
     names: list[str] = []
     for name, server in mount.services.mcp_servers.items():
         try:
-            toolset = MCPToolset[None](
+            toolset = MCPToolset[Any](
                 _transport(server, mount.directory, environment),
                 id=f"mcp__{name}",
                 tool_error_behavior="failed",

@@ -1,7 +1,7 @@
 """Where the file tools may go."""
 
-import glob
 import os
+from collections.abc import Callable
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -19,12 +19,8 @@ class PathRules:
         self._session_file = Path(permissions.session_file)
         self._user_home = Path(os.path.realpath(Path.home()))
 
-    @property
-    def hidden(self) -> tuple[str, ...]:
-        """Patterns for what searches and listings must pass over."""
-        home = self._callboard_home
-        inside = home and home.is_relative_to(self._directory)
-        return (glob.escape(str(home.relative_to(self._directory))),) if home and inside else ()
+    def relative(self, real: Path) -> str:
+        return str(real.relative_to(self._directory))
 
     def check(self, path: str, *, writing: bool) -> Path:
         """The real path, if the tool may use it. It is found as the tools find it: `..` first, and then symlinks."""
@@ -47,10 +43,25 @@ class PathRules:
         links = (each for each in self._directory.glob(".*") if _is_protected_name(each.name) and each.is_symlink())
         return any(path.is_relative_to(os.path.realpath(link)) for link in links)
 
-    def reaches_dotfiles(self, real: Path, *, searching_by_glob: bool) -> bool:
-        """A search passes over hidden files unless a glob takes them in."""
-        if searching_by_glob and self._user_home.is_relative_to(real):
-            return True
+    def searchable_from(self, start: Path) -> Callable[[str], bool]:
+        """A search may look at what `read` could, with no approval beyond the one that its start may have had."""
+        approved = self.is_dotfile(start)
+        below = [self._user_home, *([self._callboard_home] if self._callboard_home else [])]
+        is_plain = not any(folder.is_relative_to(start) for folder in below)
+
+        def may_search(file: str) -> bool:
+            if is_plain and not os.path.islink(file):
+                return True
+            try:
+                real = self.check(file, writing=False)
+            except ToolFailed:
+                return False
+            return not self.is_dotfile(real) or (approved and real.is_relative_to(start))
+
+        return may_search
+
+    def is_dotfile(self, real: Path) -> bool:
+        """Of the user's home folder."""
         if self._callboard_home is None or real == self._user_home or not real.is_relative_to(self._user_home):
             return False  # a worktree is below a dot folder only because Callboard keeps it there
         return real.relative_to(self._user_home).parts[0].startswith(".")

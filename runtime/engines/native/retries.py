@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from typing import Any
 
 from pydantic_ai.capabilities import TRANSIENT_MODEL_ERRORS, RetryOnModelErrors
 from pydantic_ai.exceptions import ModelAPIError, ModelHTTPError, ModelTimeoutError
@@ -23,7 +24,7 @@ class Retries:
         self._give_up_at: float | None = None
         self._backoffs = 0
 
-    def capability(self) -> RetryOnModelErrors[None]:
+    def capability(self) -> RetryOnModelErrors[Any]:
         return RetryOnModelErrors(retry_on=self._again, max_attempts=99, initial_delay=0.6, max_delay=_PATIENCE_S)
 
     async def _again(self, error: Exception) -> bool:

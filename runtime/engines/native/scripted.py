@@ -32,7 +32,7 @@ def _next_step(messages: list[ModelMessage]) -> Step:
     results = [str(part.content) for part in parts if isinstance(part, ToolReturnPart)]
     task, later = said[0], said[1:]
     if task.startswith("Count"):
-        return _count(results[0]) if results else ("find", {"path": "."})
+        return _count(results[0]) if results else ("find", {"pattern": "*"})
     if task.startswith("Search"):
         return _search(results[0]) if results else ("grep", {"pattern": r"TODO|FIXME"})
     if task.startswith("Delegate"):

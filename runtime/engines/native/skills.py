@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from pydantic_ai.capabilities import AbstractCapability
-from pydantic_ai.workspaces import LocalWorkspaceBackend
 from pydantic_ai_harness.skills import SkillDefinition, Skills
+
+from .tools import Workspace
 
 TOOLS = ("load_capability", "read_skill_file")
 _COMMAND = re.compile(r"/(?:skill:)?(\S+)\s*(.*)", re.DOTALL)
@@ -13,9 +15,9 @@ _COMMAND = re.compile(r"/(?:skill:)?(\S+)\s*(.*)", re.DOTALL)
 
 async def load(
     folders: tuple[str, ...], notify: Callable[[str], None]
-) -> tuple[AbstractCapability[None], dict[str, SkillDefinition]]:
-    library = Skills[None](folders, duplicate_names="keep_first", read_files=True)
-    catalog = await library.load(LocalWorkspaceBackend("/"))
+) -> tuple[AbstractCapability[Any], dict[str, SkillDefinition]]:
+    library = Skills[Any](folders, duplicate_names="keep_first", read_files=True)
+    catalog = await library.load(Workspace("/"))
     for skipped in catalog.skipped:
         if "duplicate" not in skipped.reason:
             notify(skipped.message)

@@ -1,30 +1,22 @@
-"""The seven built-in tools, and the delegation tools as Pydantic AI tools."""
+"""The built-in tools other than the searches, and the delegation tools as Pydantic AI tools."""
 
+import codecs
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
 from typing import Annotated, Any
 
 from pydantic import Field
 from pydantic_ai import RunContext, Tool
-from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.toolsets import AbstractToolset
-from pydantic_ai.workspaces import WorkspaceTimeoutError
+from pydantic_ai.workspaces import LocalWorkspaceBackend, WorkspaceTimeoutError
 from pydantic_ai_harness.file_system import FileSystem
 
 from ....actors.messages import ToolDefinition
 from ..engine import Link
 
-_FILE_TOOLS = {
-    "read": "read_file",
-    "write": "write_file",
-    "edit": "edit_file",
-    "grep": "grep",
-    "find": "list_files",
-    "ls": "list_directory",
-}
+_FILE_TOOLS = {"read": "read_file", "write": "write_file", "edit": "edit_file", "ls": "list_directory"}
 _PROVIDERS = (
     "ALIBABA|ANTHROPIC|AZURE_OPENAI|AZURE_VOICELIVE|CEREBRAS|CO|COHERE|COPILOT_GITHUB|CRUSOE|DASHSCOPE|DEEPSEEK|"
     "ELEVENLABS|FIREWORKS|GEMINI|GITHUB_COPILOT|GROQ|HEROKU_INFERENCE|HF|LITELLM|META|MISTRAL|MOONSHOTAI|NEBIUS|OLLAMA|"
@@ -41,21 +33,24 @@ def without_provider_keys(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 @dataclass
-class _Files(FileSystem[None]):
+class _Files(FileSystem[Any]):
     def get_toolset(self) -> Any:
-        toolset: AbstractToolset[None] = super().get_toolset()
-        return toolset.renamed({ours: theirs for ours, theirs in _FILE_TOOLS.items() if ours != theirs})
+        toolset: AbstractToolset[Any] = super().get_toolset()
+        return toolset.renamed(_FILE_TOOLS)
 
 
-@cache
-def file_tools(hidden: tuple[str, ...] = ()) -> AbstractCapability[None]:
-    """`hidden` paths are left out of listings and searches. What may be written is for the guard to say."""
-    return _Files(
-        tools=tuple(_FILE_TOOLS.values()), denied_patterns=hidden, read_only_patterns=(), content_hashes=False
-    )
+# What may be written is for the guard to say.
+FILES = _Files(tools=tuple(_FILE_TOOLS.values()), read_only_patterns=(), content_hashes=False)
 
 
-async def bash(ctx: RunContext[None], command: str, timeout: Annotated[float, Field(gt=0, le=86400)] = 600) -> str:
+class Workspace(LocalWorkspaceBackend):
+    async def read_bytes(self, path: str) -> bytes:
+        """The library would not find the front matter of a skill that was saved with a BOM."""
+        content = await super().read_bytes(path)
+        return content.removeprefix(codecs.BOM_UTF8) if path.endswith("/SKILL.md") else content
+
+
+async def bash(ctx: RunContext[Any], command: str, timeout: Annotated[float, Field(gt=0, le=86400)] = 600) -> str:
     """Run a bash command in the working directory, with empty input. What it starts is ended when your task ends.
 
     Args:
@@ -77,8 +72,8 @@ def _shown(output: str, errors: str, ending: str) -> str:
 BASH = Tool(bash)
 
 
-def delegation_tools(definitions: Iterable[ToolDefinition], link: Link) -> list[Tool[None]]:
-    def tool(definition: ToolDefinition) -> Tool[None]:
+def delegation_tools(definitions: Iterable[ToolDefinition], link: Link) -> list[Tool[Any]]:
+    def tool(definition: ToolDefinition) -> Tool[Any]:
         async def call(**arguments: Any) -> str:
             result = await link.delegate(definition.name, arguments)
             if result.code:

@@ -1,0 +1,82 @@
+"""Subagents in git worktrees of their own."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness.model import Use
+
+COMMIT = "git -c user.name=test -c user.email=test@example.invalid commit -qam change"
+
+
+@pytest.fixture
+def git(shared):
+    def git(command):
+        return subprocess.run(
+            command, shell=True, cwd=shared.project, check=True, capture_output=True, text=True
+        ).stdout
+
+    shared.file("shared.txt", "original")
+    shared.file(".gitignore", "*.log")
+    git(f"git init -q && git add . && {COMMIT}")
+    shared.file(".git/hooks/post-checkout", "#!/bin/sh\ntouch $HOME/hook-ran").chmod(0o755)
+    return git
+
+
+def test_parallel_writers_do_not_collide_and_asks_return_to_their_work(shared, window, script, git):
+    def writer(text):
+        return script(Use("write", path="shared.txt", content=text), Use("write", path="new/é.txt", content=""), "done")
+
+    one = window.start(writer("one"), "--one/../ $(x)", worktree=True)
+    two = window.start(writer("two"), role=shared.role("isolation: worktree"))
+    reports = [window.report(name) for name in (one, two)]
+    assert [Path(report["worktree"]["path"], "shared.txt").read_text() for report in reports] == ["one", "two"]
+    assert reports[0]["worktree"]["changed"] == ["new/é.txt", "shared.txt"]
+    assert reports[0]["worktree"]["branch"] in reports[0]["text"] and git("git status --porcelain") == ""
+    outside = [str(shared.project / "shared.txt"), f"{reports[1]['worktree']['path']}/shared.txt", ".git"]
+    later = script([Use("write", path=path, content="x") for path in outside], Use("bash", command=COMMIT), "done")
+    worktree = window.again(one, later)["worktree"]
+    assert worktree["commits"] == 1 and git(f"git show {worktree['branch']}:shared.txt") == "one"
+    assert not any("Wrote" in result for result in later.last.results[2:]) and not (shared.user / "hook-ran").exists()
+    shutil.rmtree(worktree["path"])
+    restored = script(Use("read", path="shared.txt"), "done")
+    window.again(one, restored)
+    assert "one" in restored.last.results[-1]
+
+
+def test_an_unchanged_worktree_is_removed_and_made_again(window, script, git):
+    report = window.finish(script("only looked"), worktree=True)
+    assert report["worktree"]["path"] is None and "callboard/" not in git("git branch; git worktree list")
+    assert window.code("create", name="refused", prompt="x", worktree=True, model="absent:m") == "MODEL_UNAVAILABLE"
+    assert "callboard/" not in git("git branch; git worktree list")
+    again = window.again(report["name"], script(Use("write", path="a", content=""), "done"))
+    assert again["worktree"].items() >= {"branch": report["worktree"]["branch"], "changed": ["a"]}.items()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "echo x > ignored.log",
+        f"echo x > shared.txt; {COMMIT}",
+        f"echo x > shared.txt; {COMMIT}; git reset -q --hard HEAD~",
+    ],
+    ids=["ignored file", "commit", "commit left behind"],
+)
+def test_work_is_never_deleted(window, script, git, command):
+    assert Path(window.finish(script(Use("bash", command=command), "done"), worktree=True)["worktree"]["path"]).is_dir()
+
+
+def test_a_leads_children_share_its_worktree_or_get_their_own(shared, window, script, git):
+    uses = [
+        Use("subagent", name=name, prompt=script(Use("write", path=name, content=""), "done"), worktree=own)
+        for name, own in (("shares", False), ("own", True))
+    ]
+    lead = script(uses, "done")
+    assert window.finish(lead, role="lead", worktree=True)["worktree"]["changed"] == ["shares"]
+    assert "callboard/own-" in lead.last.text("user") and git("git status --porcelain") == ""
+
+
+def test_outside_a_repository_it_is_refused(window):
+    assert "git repository" in window.refusal("create", name="no repository", prompt="x", worktree=True)
