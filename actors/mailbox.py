@@ -1,5 +1,6 @@
 """The base of every actor: slow work and delays come back through the mailbox, so that a stop can get in."""
 
+import itertools
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,6 +15,7 @@ Ref = pykka.ActorRef[Any]
 
 # Threads are made on demand and reused. The bound is out of reach, so one blocked job never delays another.
 _jobs = ThreadPoolExecutor(max_workers=4096, thread_name_prefix="job")
+_timer_numbers = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -74,13 +76,15 @@ class Actor(pykka.ThreadingActor):
         """Replace the timer of this name. A cancelled timer never fires, even if it is already in the mailbox."""
 
         def fire() -> None:
-            if self._timers.get(name) is timer:
+            if name in self._timers and self._timers[name].name == identity:
                 del self._timers[name]
                 step()
 
         self.cancel_timer(name)
+        # Known by name, since a reference to the timer would be a cycle that keeps a finished actor in memory.
+        identity = f"timer-{next(_timer_numbers)}"
         timer = self._timers[name] = threading.Timer(seconds, self.soon, [fire])
-        timer.daemon = True
+        timer.name, timer.daemon = identity, True
         timer.start()
 
     def cancel_timer(self, name: str) -> None:

@@ -1,5 +1,6 @@
 """The supervisor process: one window, speaking JSON Lines on standard input and output."""
 
+import gc
 import logging
 import os
 import queue
@@ -69,6 +70,7 @@ def serve(options: Options) -> NoReturn:
     listening = (requests, supervisor, outbox, lambda: happenings.put(None))
     threading.Thread(target=listen, args=listening, name="inbox", daemon=True).start()
 
+    gc.freeze()  # what is loaded by now lasts, and would make full collections both slow and rare
     while (orderly := happenings.get()) is None:
         tell(supervisor, Asked(Close(), lambda _: None))
     server.close()
