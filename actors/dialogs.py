@@ -84,7 +84,8 @@ class Dialogs:
             return
         entry = self._shown = self._queue[0]
         question = entry.question
-        self._emit(Dialog(entry.number, entry.asked.path, question.kind, question.title, question.options))
+        approval = question.approval is not None
+        self._emit(Dialog(entry.number, entry.asked.path, question.kind, question.title, question.options, approval))
         why = f"the question timed out: nobody answered within {entry.timeout_s:g} s"
         self._supervisor.set_timer(
             "dialog", entry.timeout_s, lambda: self.withdraw(lambda asked: asked is entry.asked, why)

@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -15,6 +16,7 @@ Ref = pykka.ActorRef[Any]
 
 # Threads are made on demand and reused. The bound is out of reach, so one blocked job never delays another.
 _jobs = ThreadPoolExecutor(max_workers=4096, thread_name_prefix="job")
+_SUSPENDED_S = 0.5
 _timer_numbers = itertools.count()
 
 
@@ -78,9 +80,13 @@ class Actor(pykka.ThreadingActor):
         def fire() -> None:
             if name in self._timers and self._timers[name].name == identity:
                 del self._timers[name]
-                step()
+                if time.monotonic() > due + _SUSPENDED_S:  # first hear what happened while this window was suspended
+                    self.set_timer(name, _SUSPENDED_S, step)
+                else:
+                    step()
 
         self.cancel_timer(name)
+        due = time.monotonic() + seconds
         # Known by name, since a reference to the timer would be a cycle that keeps a finished actor in memory.
         identity = f"timer-{next(_timer_numbers)}"
         timer = self._timers[name] = threading.Timer(seconds, self.soon, [fire])

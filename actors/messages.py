@@ -237,6 +237,7 @@ class WorktreeChanges(Struct, frozen=True):
     path: str | None
     changed: tuple[str, ...] = ()
     commits: int = 0
+    note: str | None = None
 
 
 class Ready(Message, frozen=True):
@@ -296,6 +297,8 @@ class Dialog(Message, frozen=True):
     kind: DialogKind
     title: str
     options: tuple[str, ...]
+    approval: bool = False
+    """The title is a tool call, and `remember` applies."""
 
 
 class Withdrawn(Message, frozen=True):

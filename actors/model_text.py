@@ -1,6 +1,6 @@
 """Reports, answers and lists as a parent model reads them: bounded, and with the way to read the rest."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from .messages import AgentInfo, Answer, Report, WorktreeChanges
 
@@ -11,6 +11,12 @@ REPORT_TAG = "[subagent report]"
 
 def clip(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def call_summary(tool: str, arguments: Mapping[str, object]) -> str:
+    """A tool call in a few words, for progress."""
+    subject = next((str(arguments[key]) for key in ("command", "name", "pattern", "path") if key in arguments), "")
+    return clip(" ".join(f"{tool} {subject[:1000]}".split()), 200)
 
 
 def report_text(report: Report) -> str:
@@ -48,7 +54,7 @@ def _worktree_text(worktree: WorktreeChanges) -> str:
         return f"It changed nothing, so its worktree and branch {worktree.branch} were removed."
     return (
         f"Its work is on branch {worktree.branch} ({worktree.commits} commits; anything else is uncommitted) in "
-        f"{worktree.path}. Changed: {clip(', '.join(worktree.changed), 1500) or 'no tracked file'}"
+        f"{worktree.path}. {clip(worktree.note or '', 500)} Changed: {clip(', '.join(worktree.changed), 1500) or '-'}"
     )
 
 

@@ -1,6 +1,6 @@
 """The four tools that a parent model sees, defined once for every host and engine."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Annotated, Any, get_args
 
 import msgspec
@@ -121,6 +121,35 @@ def _field(kind: str, description: str) -> dict[str, Any]:
 def _tool(name: str, description: str, required: dict[str, Any], **optional: Any) -> ToolDefinition:
     schema = {"type": "object", "properties": required | optional, "required": list(required)}
     return ToolDefinition(name, description, schema | {"additionalProperties": False})
+
+
+# For a host that cannot push a report to its model
+
+DEFAULT_WAIT_S = 45
+"""Some MCP clients give up on a call after a minute."""
+STATUS = _tool("subagent_status", "List your subagents and their states. To wait for them, use wait_for_subagents.", {})
+WAIT = _tool(
+    "wait_for_subagents",
+    "Wait until a subagent reports, and get every report that has come. Reports reach you only this way, and so do "
+    "subagents' requests for approval, so call this until none is left running. A timeout loses nothing.",
+    {},
+    timeout_s=_field("number", f"Seconds to wait at most. Default: {DEFAULT_WAIT_S}."),
+)
+
+
+def for_waiting(text: str) -> str:
+    return text.replace(REPORTS_ARRIVE, f"Call {WAIT.name} to get its report, before you end your turn.")
+
+
+def after_waiting(running: Collection[str], unread: int) -> str:
+    if unread:
+        return f"{unread} more report(s) have come. Call {WAIT.name} again."
+    if running:
+        return f"Still running: {clip(', '.join(map(repr, sorted(running))), 2000)}. Call {WAIT.name} again."
+    return "No subagent of yours is left running here."
+
+
+# From a call to a request, and from its reply to a result
 
 
 def _arguments(call: CallTool) -> _Named:

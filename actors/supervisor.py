@@ -174,6 +174,8 @@ class Supervisor(Actor):
                 asked.reply(Ok())
             case MaySpend():
                 self._refuse_if_spent(self._limits())
+                for directory in set(asked.caller.directories[1:] if asked.caller else ()):  # a project can lower it
+                    self._refuse_if_spent(self._ports.planner.limits(directory))
                 asked.reply(Ok())
             case _ if self._root_agent is None:
                 raise RefusedError("INVALID_ARGUMENT", "This window runs no root agent: open it with --root-agent.")

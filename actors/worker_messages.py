@@ -36,18 +36,28 @@ class McpServer(Struct, frozen=True):
     command: str | None = None
     args: tuple[str, ...] = ()
     env: dict[str, str] = {}
-    cwd: str | None = None
+    cwd: str = "."
+    """From the agent's directory, so that it moves into a worktree with it."""
     url: str | None = None
     headers: dict[str, str] = {}
     type: Literal["stdio", "http", "streamable-http", "sse"] | None = None
     disabled: bool = False
 
 
+class Skill(Struct, frozen=True):
+    name: str
+    description: str
+    body: str
+    path: str
+    for_model: bool
+    """Otherwise only a prompt that names it brings it in."""
+
+
 class Services(Struct, frozen=True):
     """What a directory brings to an agent that works in it."""
 
     mcp_servers: dict[str, McpServer] = {}
-    skill_folders: tuple[str, ...] = ()
+    skills: tuple[Skill, ...] = ()
     extensions: tuple[str, ...] = ()
     code_mode: bool = False
 

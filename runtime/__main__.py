@@ -2,12 +2,17 @@
 
 
 def main() -> None:
+    import io
     import sys
 
     from . import NOT_ON_WINDOWS
 
     if sys.platform == "win32":
         sys.exit(NOT_ON_WINDOWS)
+
+    for stream in (sys.stdout, sys.stderr):  # a name or an answer may not fit the terminal's encoding
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
 
     from .hosts.cli import app
 

@@ -3,7 +3,9 @@
 import contextlib
 import os
 import signal
+import tempfile
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -104,9 +106,37 @@ def test_a_killed_or_frozen_fork_server_is_got_over(site):
     assert not survivors(everything)
 
 
+def test_a_deleted_temp_folder_is_made_again_and_a_killed_windows_is_removed_by_the_next(site):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        site.env["TMPDIR"] = folder
+        window, hold = site.open(), Hold()
+        window.finish(site.script("ok"))
+        (scratch,) = Path(folder).iterdir()
+        scratch.rename(Path(folder, "cleaned away"))
+        for _ in range(3):  # more than there are spares
+            window.start(site.script(hold))
+        later = site.open()
+        later.status()
+        assert scratch.exists()
+        for each in (window, later):
+            each.kill()
+        last = site.open()
+        eventually(lambda: len(os.listdir(folder)) == 2)
+        last.close()
+        assert os.listdir(folder) == ["cleaned away"]
+
+
+def test_a_window_whose_lock_file_was_deleted_writes_no_more(site):
+    a, b, hold = site.open(), site.open(), Hold()
+    a.start(site.script(hold), "a")
+    (site.tree_folder / "tree.lock").unlink()
+    b.finish(site.script("ok"), "b")
+    hold.release()
+    assert a.report("a")["outcome"] == "failed" and b.states() == {"a": "interrupted", "b": "idle"}
+
+
 @pytest.mark.parametrize("frozen_keeper", [False, True])
 def test_a_killed_window_leaves_nothing_and_only_a_new_cycle_recovers(site, frozen_keeper):
-    site.env["TMPDIR"] = scratch = str(write(site.folder / "t/keep", "").parent)
     a, b = site.open("--approve", "all"), site.open()
     _, _, keeper, pids = start_sprawl(site, a, "running")
     hook = write(site.home / "extensions/slow.py", "import time; time.sleep(600)")
@@ -116,6 +146,7 @@ def test_a_killed_window_leaves_nothing_and_only_a_new_cycle_recovers(site, froz
     owner_file = site.tree_folder / "owners/root.json"
     before = owner_file.read_bytes()
     if frozen_keeper:
+        a.fork_server().suspend()
         os.kill(keeper, signal.SIGSTOP)
     a.kill()
     b.until_free()
@@ -131,7 +162,6 @@ def test_a_killed_window_leaves_nothing_and_only_a_new_cycle_recovers(site, froz
     assert b.again("running", site.script("carried on"))["result"] == "carried on" and len(b.all("report")) == 1
     b.close()
     eventually(lambda: not survivors(everything), "the fork server and its helper to go")
-    assert os.listdir(scratch) == ["keep"]
 
 
 @pytest.mark.parametrize("how", ["close", "end of input", "output closed", signal.SIGTERM, signal.SIGHUP], ids=str)

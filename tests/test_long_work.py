@@ -11,6 +11,7 @@ from harness.model import SUMMARY, Fail, Hold, Stream, Use
 from harness.site import ending, is_alive
 
 OVER_BUDGET = ("incomplete", "BUDGET_EXCEEDED")
+TOO_LONG = Fail(400, body={"error": {"code": "context_length_exceeded", "message": "maximum context length"}})
 BIRD = {"type": "object", "properties": {"legs": {"type": "integer", "maximum": 2}}, "required": ["legs"]}
 
 
@@ -67,10 +68,9 @@ def test_compaction_keeps_the_history_whole_and_the_context_small(shared, window
     name = window.finish(script("earliest answer " + "filler " * 2000))["name"]
     for _ in range(4):
         window.again(name, script("a later answer"))
-    too_long = Fail(400, body={"error": {"code": "context_length_exceeded", "message": "maximum context length"}})
 
     def step(seen):
-        return "fits" if SUMMARY in seen.text() else too_long
+        return "fits" if SUMMARY in seen.text() else TOO_LONG
 
     task = script(step)
     prompt = f"{task} " + "many words " * 45_000 * (trigger == "threshold")
@@ -87,6 +87,15 @@ def test_compaction_keeps_the_history_whole_and_the_context_small(shared, window
     window.again(name, later)
     assert SUMMARY in later.last.text() and "earliest answer" not in later.last.text("assistant")
     assert later.last.text("assistant").count("fits") == 1
+
+
+def test_one_turns_results_that_overflow_a_small_window_are_cut_and_the_task_is_kept(shared, window, script):
+    shared.file("big.txt", "a line of text\n" * 2000)
+    reads = iter([[Use("read", path="big.txt")] * 3] * 2)
+    task = script(lambda seen: TOO_LONG if len(seen.text()) > 60_000 else next(reads, "fits"))
+    report = window.finish(f"{task} Never touch the nest.")
+    assert report["result"] == "fits" and "Never touch the nest." in task.last.text("user")
+    assert window.again(report["name"], task)["result"] == "fits"
 
 
 @pytest.mark.parametrize(

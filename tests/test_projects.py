@@ -12,7 +12,7 @@ from harness.site import write
         ('{"max_depth": "four"}', ["max_depth", "Expected `int`"]),
         ('{"max_live_agents": 0}', ["max_live_agents", ">= 1"]),
         ('{"max_cost": 5}', ["max_cost", "Expected max_cost_usd"]),
-        ('{"max_depth": 4,}', ["trailing comma"]),
+        ('{"max_depth": 4,}', ["line 1 column"]),
         ("[]", ["Expected `object`"]),
         ("{}".encode("utf-16"), ["UTF-8"]),
         (" " * 2**20 + "{}", ["1 MiB"]),
@@ -100,6 +100,14 @@ def test_a_allows_b_and_b_allows_c(shared, window, script, others):
     explorer = script("ok")
     window.finish(explorer, cwd=str(b), role="explore")
     assert "subagent" not in explorer.last.tools
+
+
+def test_another_project_can_lower_the_limits(window, script, others):
+    b, _ = others
+    for settings, requests in (({"max_turns": 2}, 2), ({"max_cost_usd": 0}, 0)):
+        write(b / ".callboard/settings.json", settings)
+        report = window.finish(script(Use("ls")), cwd=str(b))
+        assert (report["error"]["code"], report["usage"]["requests"]) == ("BUDGET_EXCEEDED", requests)
 
 
 def test_directories_that_are_refused(shared, window, script, others):

@@ -71,11 +71,12 @@ def test_reports_wait_for_the_root_agents_work_too(site):
         assert [report.result for report in window.reports()] == ["found"]
 
 
-def test_a_dead_supervisor_is_an_error_and_not_a_hang(site):
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGKILL, "INTERNAL_ERROR"), (signal.SIGTERM, "ROOT_CLOSING")])
+def test_a_dead_supervisor_is_an_error_and_not_a_hang(site, number, code):
     with Window(site.session) as window:
         window.ask(Create(name="a", prompt=site.script(Hold())))
-        os.kill(window.ready.pid, signal.SIGKILL)
-        assert refused(list, window.reports()) == "INTERNAL_ERROR"
+        os.kill(window.ready.pid, number)
+        assert refused(list, window.reports()) == code
 
 
 def test_the_asyncio_twin(site):

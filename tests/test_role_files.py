@@ -45,6 +45,10 @@ def tools_of(role):
         ("disallowedTools: Bash(rm:*), Write, Edit", READING),
         ("tools: Read, Bash\ndisallowed_tools: [bash]", "read"),
         ("exclude-tools: *", ""),
+        ("disallowedTools: `Write`; `Bash` | Edit", READING),
+        ("description: x\ndisallowed tools: Bash(echo #*), Write, Edit", READING),
+        ("description: Runs on\n...\ntools: Read", "read"),
+        ("description: |\n  tools: are discussed here", ALL),
         ("readonly: true", READING),
         ("read_only: yes\ntools: Read, Bash", "read"),
         ("readonly: false", ALL),
@@ -65,8 +69,9 @@ def test_tools(read, front_matter, tools):
         lambda text: text.replace("\n", "\r"),
         lambda text: "\n\n" + text.replace("\n", "  \n", 7),
         str.rstrip,
+        lambda text: "<!-- markdownlint-disable -->\n" + text,
     ],
-    ids=["bom and crlf", "cr", "blank lines and trailing spaces", "no last newline"],
+    ids=["bom and crlf", "cr", "blank lines and trailing spaces", "no last newline", "comment above"],
 )
 def test_a_file_reads_the_same_however_it_was_saved(read, save):
     text = "---\nname: critic\ndescription: Résumé: see #12\ntools: Read\nthinking: off\nmax_turns: 7\n---\n"
@@ -83,6 +88,8 @@ def test_a_file_reads_the_same_however_it_was_saved(read, save):
         ("---\n{tools: [read]}\n---\n", "key: value"),
         ("---\ntools: Read\ntools: Bash\n---\n", "twice"),
         ("---\nname: helper\n  tools: Read\n---\n", "indented"),
+        ("---\ndescription: x\n disallowed_tools: Bash\n---\n", "indented"),
+        ("# A title\n---\ntools: Read\n---\n", "top of the file"),
         ("---\nreadonly: mostly\n---\n", "readonly"),
         ("---\npermission: restricted\n---\n", "permission"),
         ("---\nhooks:\n  PreToolUse: [x]\n---\n", "hooks"),
@@ -112,6 +119,14 @@ def test_later_folders_replace_earlier_ones_and_a_bad_file_does_not_fall_back(sh
     refusal = window.refusal("create", name="bad", prompt="x", role="explore")
     assert refusal.startswith("INVALID_AGENT_DEFINITION") and str(bad) in refusal
     assert window.finish(script("others work"))["outcome"] == "completed" and str(bad) in window.notices()
+
+
+def test_linked_subfolders_count(shared, window, script):
+    write(shared.user / "team/linked.md", "From the team.")
+    (shared.user / "team/loop").symlink_to(".")
+    shared.role()
+    (shared.home / "agents/team").symlink_to(shared.user / "team")
+    assert window.finish(script("ok"), role="linked")["outcome"] == "completed"
 
 
 def test_a_role_is_a_snapshot_stored_once(shared, window, script):

@@ -48,11 +48,11 @@ def test_an_http_server_from_the_users_file_under_a_roles_policy(shared, window,
     with serving(lambda port: [*SERVER, 0, port]) as port:
         write(
             shared.home / ".mcp.json",
-            {"mcpServers": {"birds": {"type": "http", "url": f"http://127.0.0.1:{port}/mcp"}}},
+            {"mcpServers": {"my.birds": {"type": "http", "url": f"http://127.0.0.1:{port}/mcp"}}},
         )
-        task = script(Use(LOOKUP, bird="gull"), "done")
-        window.finish(task, role=shared.role("tools: mcp__birds\ndisallowedTools: mcp__*__erase"))
-    assert task.last.tools == {LOOKUP} and "gull eats fish" in task.last.results[0]
+        task = script(Use("mcp__my_birds__lookup", bird="gull"), "done")
+        window.finish(task, role=shared.role("tools: mcp__my.birds\ndisallowedTools: mcp__*__erase"))
+    assert task.last.tools == {"mcp__my_birds__lookup"} and "gull eats fish" in task.last.results[0]
 
 
 def test_many_tools_are_searched_for_and_a_forbidden_one_is_neither_found_nor_run(shared, window, script):
@@ -85,6 +85,8 @@ def test_code_mode_keeps_policy_approvals_and_protected_files(shared, window, sc
     [
         ({"command": "no-such-program"}, "MOUNT_FAILED: The MCP server 'broken' (no-such-program)"),
         ({"command": "false"}, "MOUNT_FAILED: The MCP server 'broken' (false)"),
+        ({"command": "sh", "args": ["-c", "echo TOKEN is missing >&2"]}, "TOKEN is missing"),
+        ({"command": "x", "excludeTools": ["erase"]}, "excludeTools"),
         ({"command": "x", "args": "not a list"}, "INVALID_CONFIG"),
         ({"command": "${NOT_SET}"}, "NOT_SET"),
         ({}, "`command` or a `url`"),
@@ -106,14 +108,17 @@ def test_a_service_that_stalls_refuses_the_mount_and_is_ended(shared, window):
 
 
 def test_skills_load_on_demand_and_expand_in_prompts(shared, window, script):
-    text = "---\nname: ringing\ndescription: How to ring a bird.\n---\nRing the $ARGUMENTS gently."
+    text = "---\nname: ringing\ndescription: Use when: How to ring a bird.\n"
+    text += "argument-hint: [a] [b]\n---\nRing the $ARGUMENTS gently."
     shared.file(".claude/skills/ringing/SKILL.md", text.replace("\n", "\r\n").encode("utf-8-sig"))
     write(
         shared.user / ".claude/skills/sizes/SKILL.md", "---\nname: sizes\ndescription: Ring sizes.\n---\nSee table.md"
     )
     write(shared.user / ".claude/skills/sizes/table.md", "heron: size J")
     bad = write(shared.home / "skills/bad/SKILL.md", b"\xff\xfe")
-    task = script(Use("load_capability", id="sizes"), Use("read_skill_file", skill="sizes", path="table.md"), "done")
+    task = script(
+        Use("load_capability", id="skill-sizes"), Use("read_skill_file", skill="sizes", path="table.md"), "done"
+    )
     window.finish(task)
     assert "How to ring a bird." in task.requests[0].text() and "gently" not in task.last.text()
     assert "size J" in task.last.results[1] and str(bad) in window.notices()

@@ -48,6 +48,13 @@ def test_built_in_roles(window, script, role, tools):
     assert sorted(task.last.tools) == tools.split()
 
 
+def test_an_edit_matches_and_keeps_crlf(shared, use):
+    file = shared.file("a.txt", b"\xef\xbb\xbfa\r\nb\r\nc\r\n")
+    several = [{"old_text": "y\nc", "new_text": "y\nz"}]
+    use(Use("edit", path="a.txt", old_text="a\nb", new_text="x\ny"), Use("edit", path="a.txt", replacements=several))
+    assert file.read_bytes() == b"\xef\xbb\xbfx\r\ny\r\nz\r\n"
+
+
 def test_mistakes_are_results_and_the_run_goes_on(shared, use):
     results = use(*[Use("absent")] * 3, *[Use("read", path="absent")] * 3, Use("read"), Use("read", path="a\0b"))
     assert len(results) == 8

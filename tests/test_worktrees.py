@@ -51,7 +51,9 @@ def test_an_unchanged_worktree_is_removed_and_made_again(window, script, git):
     assert report["worktree"]["path"] is None and "callboard/" not in git("git branch; git worktree list")
     assert window.code("create", name="refused", prompt="x", worktree=True, model="absent:m") == "MODEL_UNAVAILABLE"
     assert "callboard/" not in git("git branch; git worktree list")
+    git(f"echo newer > shared.txt; {COMMIT}")
     again = window.again(report["name"], script(Use("write", path="a", content=""), "done"))
+    assert Path(again["worktree"]["path"], "shared.txt").read_text() == "newer\n"
     assert again["worktree"].items() >= {"branch": report["worktree"]["branch"], "changed": ["a"]}.items()
 
 
@@ -66,6 +68,13 @@ def test_an_unchanged_worktree_is_removed_and_made_again(window, script, git):
 )
 def test_work_is_never_deleted(window, script, git, command):
     assert Path(window.finish(script(Use("bash", command=command), "done"), worktree=True)["worktree"]["path"]).is_dir()
+
+
+def test_the_report_names_the_branch_that_really_has_the_work(window, script, git):
+    moving = Use("bash", command=f"git checkout -qb fix/x; echo x > shared.txt; {COMMIT}")
+    assert window.finish(script(moving, "done"), worktree=True)["worktree"]["branch"] == "fix/x"
+    stashing = Use("bash", command=f"echo x > shared.txt; {COMMIT.replace('commit -qam change', 'stash')}")
+    assert "stashed" in window.finish(script(stashing, "done"), worktree=True)["text"]
 
 
 def test_a_leads_children_share_its_worktree_or_get_their_own(shared, window, script, git):

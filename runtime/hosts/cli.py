@@ -1,15 +1,14 @@
 """The commands. Each imports what it needs when it runs, so that all of them start quickly."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from . import flags
+from . import flags, inspection_commands
 
 app = typer.Typer(
-    help="Background LLM subagents, each in its own process, on a session that any number of windows can share.",
-    no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -24,13 +23,34 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
-def main(
+@app.callback(invoke_without_command=True)
+def window(
+    context: typer.Context,
+    session: flags.Session = None,
+    latest: flags.Continue = False,
+    pick: Annotated[bool, typer.Option("--resume", "-r", help="Pick one of this directory's sessions.")] = False,
+    cwd: flags.Cwd = None,
+    model: flags.Model = None,
+    approve: flags.Approve = None,
+    trust: flags.Trust = False,
+    max_live: flags.MaxLive = None,
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    pass
+    """Background LLM subagents, each in its own process. With no command, this opens a terminal window.
+
+    Any number of windows can share a session, and take turns with its subagents.
+    """
+    if command := context.invoked_subcommand:
+        if any(context.params.values()):  # or they would be ignored
+            context.fail(f"Options go after the command: callboard {command} [OPTIONS]")
+        return
+    from ..window.options import Options
+    from .terminal.launch import open_window
+
+    with flags.refusals_as_exits():
+        open_window(Options(session, None, cwd, model, approve, trust, max_live), latest=latest, pick=pick)
 
 
 @app.command()
@@ -77,6 +97,26 @@ def serve(
 
 
 @app.command()
+def mcp(
+    session: flags.Session = None,
+    cwd: flags.Cwd = None,
+    model: flags.Model = None,
+    approve: flags.Approve = None,
+    trust: flags.Trust = False,
+    max_live: flags.MaxLive = None,
+) -> None:
+    """Offer subagents to an MCP client. Without --session, they are this directory's own."""
+    from ..window.options import Options
+    from .mcp.server import serve
+
+    with flags.refusals_as_exits():
+        options = Options(session, None, cwd, model, approve, trust, max_live)
+        if session:
+            options = replace(options, session=flags.choose_session(session, options.directory(), latest=False))
+        serve(options)
+
+
+@app.command()
 def demo() -> None:
     """Watch the real runtime work on this directory, read-only, with a scripted model."""
     from .demo import demo
@@ -100,3 +140,6 @@ def trust(
         project = project_folder(Options(cwd=directory).directory())
         set_trust(home(), project, trusted=not revoke)
     print(f"{one_line(str(project))} is {'no longer' if revoke else 'now'} trusted.")
+
+
+app.add_typer(inspection_commands.app)

@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
@@ -8,7 +9,12 @@ from typing import Annotated, Literal
 
 import typer
 
-Session = Annotated[Path | None, typer.Option("--session", metavar="FILE", help="The root's session file.")]
+Session = Annotated[
+    Path | None, typer.Option("--session", metavar="FILE", help="The root's session file, or a listed id.")
+]
+Listed = Annotated[
+    str | None, typer.Option("--session", metavar="ID|FILE", help="Default: this directory's latest session.")
+]
 SessionId = Annotated[
     str | None, typer.Option("--session-id", metavar="ID", help="The file is a host's, and this is its id.")
 ]
@@ -37,17 +43,23 @@ def refusals_as_exits() -> Iterator[None]:
     except RefusedError as refusal:
         tell_user(f"callboard: {refusal}")
         raise typer.Exit(exit_codes.for_code(refusal.code)) from None
+    except KeyboardInterrupt:
+        raise typer.Exit(exit_codes.INTERRUPTED) from None
 
 
 def choose_session(session: str | PathLike[str] | None, directory: str, *, latest: bool) -> Path:
     """The named session, the directory's latest, or a new one."""
     from ...actors.errors import RefusedError
-    from ..store.root import latest_session_file, new_session_file
+    from ..store import catalog
+    from ..store.root import new_session_file
 
     if session and latest:
         raise RefusedError("INVALID_ARGUMENT", "Pass --session or --continue, not both.")
+    if session:
+        is_id = re.fullmatch(f"[0-9a-f]{{{catalog.ID_CHARS}}}", str(session)) and not Path(session).exists()
+        return catalog.find_root(str(session), directory).session_file if is_id else Path(session)
     if not latest:
-        return Path(session) if session else new_session_file(directory)
-    if found := latest_session_file(directory):
-        return found
+        return new_session_file()
+    for root in filter(catalog.can_be_continued, catalog.known_roots(directory)):
+        return root.session_file
     raise RefusedError("INVALID_ARGUMENT", f"There is no session to continue in {directory}.")

@@ -10,13 +10,16 @@ import yaml
 
 Value = str | list["Value"] | dict[str, "Value"]
 
-_FENCE = re.compile(r"^(?:---+|\.\.\.)[ \t]*$", re.MULTILINE)
-_KEY = re.compile(r"""["']?([A-Za-z_][\w-]*)["']?[ \t]*:(.*)""")
+_FENCE = re.compile(r"^---+[ \t]*$", re.MULTILINE)
+_COMMENTS_ABOVE = re.compile(r"(<!--(?:(?!-->).)*-->\s*)+(?=---)", re.DOTALL)
+_KEY = re.compile(r"""["']?([A-Za-z_][\w -]*?)["']?[ \t]*:(.*)""")
 
 
 def split(text: str) -> tuple[list[tuple[str, str]], str]:
     """Each key with its unparsed value, and the body. Raises `ValueError`."""
     text = text.strip()
+    if commented := _COMMENTS_ABOVE.match(text):
+        text = text[commented.end() :]
     if not text.startswith("---"):
         return [], text
     _, _, rest = text.partition("\n")
@@ -31,6 +34,10 @@ def split(text: str) -> tuple[list[tuple[str, str]], str]:
         elif line.strip() and not line.lstrip().startswith("#"):
             raise ValueError(f"its front matter must be `key: value` lines, not {line[:80]!r}")
     return [(key, "\n".join(lines)) for key, lines in fields], rest[closing.end() :].strip()
+
+
+def normal_key(spelling: str) -> str:
+    return re.sub("[-_ ]", "", spelling.lower())
 
 
 def parse(raw: str) -> Value:

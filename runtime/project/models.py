@@ -7,14 +7,14 @@ from collections.abc import Callable
 from ...actors.errors import RefusedError
 from .settings import Settings
 
-_BY_KEY = {
+MODEL_BY_KEY = {
     "ANTHROPIC_API_KEY": "anthropic:claude-sonnet-5-5",
     "OPENAI_API_KEY": "openai:gpt-6.2-sol",
     "GEMINI_API_KEY": "google:gemini-3.8-flash",
     "GOOGLE_API_KEY": "google:gemini-3.8-flash",
     "OPENROUTER_API_KEY": "openrouter:anthropic/claude-sonnet-5.5",
 }
-_HAS_PROVIDER = re.compile(r"(gateway/)?[\w-]+:.")
+_HAS_PROVIDER = re.compile(r"(gateway/)?[\w-]+:(?!(off|minimal|low|medium|x?high|max)$).")  # not Pi's alias:level
 
 NO_MODEL = (
     "No model is set. Export ANTHROPIC_API_KEY or OPENAI_API_KEY, or name one with --model or CALLBOARD_MODEL, "
@@ -23,7 +23,7 @@ NO_MODEL = (
 
 
 def default_model(flag: str | None, settings: Settings) -> str | None:
-    by_key = next((model for key, model in _BY_KEY.items() if os.environ.get(key)), None)
+    by_key = next((model for key, model in MODEL_BY_KEY.items() if os.environ.get(key)), None)
     model = flag or os.environ.get("CALLBOARD_MODEL") or settings.model or by_key
     return settings.model_aliases.get(model, model) if model else None
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from ...actors.errors import RefusedError
 from ...actors.ports import Caller
 from ...actors.records import Role
-from . import roles, services, settings
+from . import roles, services, settings, skills
 from .role_file import RoleFile
 from .settings import Settings
 from .trust import is_trusted, project_folder
@@ -16,7 +16,7 @@ from .trust import is_trusted, project_folder
 _NEEDS_TRUST = (
     *settings.PROJECT_FILES,
     *roles.PROJECT_FOLDERS,
-    *services.SKILL_FOLDERS,
+    *skills.PROJECT_FOLDERS,
     services.EXTENSIONS_FOLDER,
     services.MCP_FILE,
 )

@@ -10,7 +10,7 @@ from ...actors.policy import DELEGATE, READING_TOOLS, SKILLS, ToolPolicy
 from ...actors.records import Role
 from . import front_matter
 from .front_matter import Value, parse, prose
-from .text import problem_with, read_text
+from .text import problem_with, read_text, while_unchanged
 from .tool_names import entries, split_scope
 
 _SAME_KEY = {
@@ -35,6 +35,7 @@ _KEYS = (
     *_LIMITS_DELEGATION,
     *_CANNOT_HONOUR,
 )
+_RESTRICTING = ("tools", "disallowedtools", "readonly", "permission", "permissionmode", "maxturns", "isolation")
 _YES, _NO = ("true", "yes", "on", "1"), ("false", "no", "off", "0", "none")
 
 
@@ -48,6 +49,7 @@ class RoleFile:
     notes: tuple[str, ...] = ()
 
 
+@while_unchanged
 def read_role(path: Path) -> RoleFile:
     text = ""
     try:
@@ -65,6 +67,17 @@ def _name(raw: str) -> str:
     return value.strip() if isinstance(value, str) else ""
 
 
+def _key(spelling: str) -> str:
+    key = front_matter.normal_key(spelling)
+    return _SAME_KEY.get(key, key)
+
+
+def _refuse_restriction_in(ignored: str, why: str) -> None:
+    for spelling in re.findall(r"^[ \t]*([\w -]+?)[ \t]*:", ignored, re.MULTILINE):
+        if _key(spelling) in _RESTRICTING:
+            raise ValueError(f"{spelling!r} {why}, where it would have no effect")
+
+
 class _Reader:
     def __init__(self, text: str, default_name: str) -> None:
         fields, self._body = front_matter.split(text)
@@ -72,20 +85,15 @@ class _Reader:
         self._raw: dict[str, str] = {}
         self.notes: list[str] = []
         for spelling, raw in fields:
-            key = re.sub("[-_]", "", spelling.lower())
-            key = _SAME_KEY.get(key, key)
+            key = _key(spelling)
             if key in self._raw and key != "description":
-                raise ValueError(f"it has {spelling!r} twice")
+                raise ValueError(f"{spelling!r} sets what an earlier key has set, so it has that twice")
             if key in _KEYS:
                 self._raw.setdefault(key, raw)
-            else:
-                self._refuse_hidden_restriction(raw)
-        self._refuse_hidden_restriction(self._raw.get("name", "") + "\n" + self._raw.get("model", ""))
-
-    @staticmethod
-    def _refuse_hidden_restriction(raw: str) -> None:
-        if hidden := re.search(r"^[ \t]+(tools|disallowedTools|readonly|permission)[ \t]*:", raw, re.MULTILINE):
-            raise ValueError(f"{hidden[1]!r} is indented under another key; start it at the beginning of its line")
+            if key not in (*_RESTRICTING, "mcpservers") and not raw.lstrip().startswith(("|", ">")):
+                _refuse_restriction_in(raw.partition("\n")[2], "is indented under another key")
+        if not fields and (late := re.search(r"^---\s*$(.*?)^---", self._body, re.MULTILINE | re.DOTALL)):
+            _refuse_restriction_in(late[1], "is in front matter that is not at the top of the file")
 
     def role(self) -> Role:
         for key in _CANNOT_HONOUR:
@@ -110,7 +118,8 @@ class _Reader:
         )
 
     def _value(self, key: str) -> Value:
-        return parse(self._raw.get(key, ""))
+        # A # in a tool's scope starts no comment, and scopes are never looked into.
+        return parse(re.sub(r"\([^()\n]*\)", lambda scope: scope[0].replace("#", "_"), self._raw.get(key, "")))
 
     def _text(self, key: str, structured_is: str | None = None) -> str:
         value = self._value(key)

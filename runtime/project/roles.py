@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from functools import lru_cache
 from pathlib import Path
 
 from ...actors.policy import DELEGATE, READING_TOOLS
@@ -41,20 +40,12 @@ def catalog(home: Path, project: Path | None) -> dict[str, RoleFile]:
 
 
 def _read_folder(folder: str) -> Iterator[RoleFile]:
-    for parent, subfolders, names in os.walk(folder):
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+    visited = set()
+    for parent, subfolders, names in os.walk(folder, followlinks=True):
+        visited.add(os.path.realpath(parent))
+        # Dot files are editors' and macOS's leavings.
+        unvisited = (name for name in subfolders if os.path.realpath(f"{parent}/{name}") not in visited)
+        subfolders[:] = sorted(name for name in unvisited if not name.startswith("."))
         for name in sorted(names):
-            # Dot files are editors' and macOS's leavings.
             if name.lower().endswith(".md") and not name.startswith(".") and name.lower() != "readme.md":
-                path = os.path.join(parent, name)
-                try:
-                    found = os.stat(path)
-                except OSError:
-                    yield read_role(Path(path))
-                else:
-                    yield _read_version(path, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
-
-
-@lru_cache(maxsize=8192)
-def _read_version(path: str, *_version: int) -> RoleFile:
-    return read_role(Path(path))
+                yield read_role(Path(parent, name))

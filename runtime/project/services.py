@@ -7,14 +7,16 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from ...actors.worker_messages import McpServer, Services
+from .skills import find_skills
 from .text import bad_config, problem_with, read_json_object, read_text
+from .tool_names import as_tool_name
 
 MCP_FILE = ".mcp.json"
 EXTENSIONS_FOLDER = ".callboard/extensions"
-SKILL_FOLDERS = (".callboard/skills", ".pi/skills", ".agents/skills", ".claude/skills")
-CONTEXT_FILES = ("AGENTS.md", "CLAUDE.md")
+CONTEXT_FILES = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md")
 
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 
@@ -24,16 +26,19 @@ def mcp_files(home: Path, project: Path | None) -> list[Path]:
     return [folder / MCP_FILE for folder in folders if os.path.exists(folder / MCP_FILE)]
 
 
-def find_services(home: Path, project: Path | None, wanted: Callable[[str], bool], *, code_mode: bool) -> Services:
+def find_services(
+    home: Path, project: Path | None, directory: str, wanted: Callable[[str], bool], notify: Callable[[str], None]
+) -> Services:
     """`project` is `None` unless it is trusted. Its things win over the user's. `wanted` picks servers by name."""
-    skills = [project / folder for folder in SKILL_FOLDERS if project]
-    skills += [home / "skills", *(Path.home() / each / "skills" for each in (".pi/agent", ".agents", ".claude"))]
     extensions = dict.fromkeys([home / "extensions", *([project / EXTENSIONS_FOLDER] if project else [])])
+    servers = _mcp_servers(mcp_files(home, project), wanted)
+    for name, server in servers.items():
+        if project and Path(server.cwd).is_relative_to(project):
+            servers[name] = replace(server, cwd=os.path.relpath(server.cwd, directory))
     return Services(
-        mcp_servers=_mcp_servers(mcp_files(home, project), wanted),
-        skill_folders=tuple(str(folder) for folder in dict.fromkeys(skills) if os.path.isdir(folder)),
+        mcp_servers=servers,
+        skills=find_skills(home, project, notify),
         extensions=tuple(str(file) for folder in extensions for file in sorted(folder.glob("[!._]*.py"))),
-        code_mode=code_mode,
     )
 
 
@@ -44,8 +49,7 @@ def _mcp_servers(files: list[Path], wanted: Callable[[str], bool]) -> dict[str, 
         servers = content.get("mcpServers", content.get("servers", content))
         if not isinstance(servers, dict):
             raise bad_config(path, "Expected an object - at `$.mcpServers`")
-        # Names become part of tool names, which providers restrict.
-        listed |= {re.sub(r"[^A-Za-z0-9_-]", "_", name): (path, entry) for name, entry in servers.items()}
+        listed |= {as_tool_name(name): (path, entry) for name, entry in servers.items()}
     parsed = {name: _mcp_server(path, name, entry) for name, (path, entry) in listed.items() if wanted(name)}
     return {name: server for name, server in parsed.items() if not server.disabled and not _is_callboard(server)}
 
@@ -73,7 +77,9 @@ def _mcp_server(path: Path, name: str, entry: Any) -> McpServer:
         raise bad_config(path, f"server {name!r}: {error}") from None
     if not (server.command or server.url):
         raise bad_config(path, f"server {name!r}: Expected a `command` or a `url`")
-    return msgspec.structs.replace(server, cwd=str(path.parent / server.cwd)) if server.cwd else server
+    if limit := next((key for key in entry if re.fullmatch("(in|ex)cludeTools|(en|dis)abled_?[tT]ools", key)), None):
+        raise bad_config(path, f"server {name!r}: {limit!r} cannot be honoured. Use a role's `disallowedTools`.")
+    return replace(server, cwd=str(path.parent / server.cwd)) if "cwd" in entry else server
 
 
 def _is_callboard(server: McpServer) -> bool:

@@ -15,7 +15,6 @@ from .text import bad_config, read_json_object
 
 PROJECT_FILES = (".callboard/settings.json", ".pi/subagents/setting.json")
 DEFAULT_MAX_TURNS = 200
-DEFAULT_STALL_TIMEOUT_S = 300.0
 
 _USER_ONLY = ("model", "model_aliases", "approve", "allow")
 Number = TypeVar("Number", int, float)
@@ -27,7 +26,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     max_live_agents: Count = 8
     ui_timeout_ms: Count = 120_000
     max_turns: Count | None = None
-    stall_timeout_s: Seconds | None = None
+    stall_timeout_s: Seconds = 300.0
     max_cost_usd: Annotated[float, Meta(ge=0)] | None = None
     code_mode: bool = False
     model: Word | None = None

@@ -1,9 +1,12 @@
 """Reading the files that people write."""
 
 import errno
+import json
 import stat
+from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -11,6 +14,8 @@ from ...actors.codec import UNREADABLE
 from ...actors.errors import RefusedError
 
 MAX_FILE_BYTES = 2**20
+
+T = TypeVar("T")
 
 
 def read_text(path: Path) -> str:
@@ -21,6 +26,23 @@ def read_text(path: Path) -> str:
     if found.st_size > MAX_FILE_BYTES:
         raise OSError(errno.EFBIG, "it is larger than 1 MiB")
     return path.read_text(encoding="utf-8-sig")
+
+
+def while_unchanged(read: Callable[[Path], T]) -> Callable[[Path], T]:
+    """Remember what a file was read as, until it changes. Folders of hundreds are looked through for each execution."""
+
+    @lru_cache(maxsize=8192)
+    def version(path: Path, *_: int) -> T:
+        return read(path)
+
+    def current(path: Path) -> T:
+        try:
+            found = path.stat()
+        except OSError:
+            return read(path)
+        return version(path, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+
+    return current
 
 
 def problem_with(error: Exception) -> str:
@@ -37,7 +59,8 @@ def read_json_object(path: Path) -> dict[str, Any] | None:
     """`None` if there is no such file. An empty one is an empty object."""
     try:
         text = read_text(path)
-        return msgspec.json.decode(text, type=dict[str, Any]) if text.strip() else {}
+        # The standard parser, because its errors give a line and a column.
+        return msgspec.convert(json.loads(text, parse_constant=str), dict[str, Any]) if text.strip() else {}
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, *UNREADABLE) as error:

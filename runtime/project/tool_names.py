@@ -15,7 +15,7 @@ _OTHER_SPELLINGS = {
     "agent": DELEGATE,
     "all": "*",
 }
-_ENTRY = re.compile(r"""[^\s,()\[\]"']+(?:[ \t]*\([^)]*\)?)?""")
+_ENTRY = re.compile(r"""[^\s,;|`()\[\]"']+(?:[ \t]*\([^)]*\)?)?""")
 _KNOWN = (*BUILT_IN_TOOLS, *TOOL_NAMES, SKILLS)
 
 
@@ -35,10 +35,16 @@ def split_scope(entry: str) -> tuple[str, str | None]:
     return canonical(name.strip()), scope if bracket and scope != "*" else None
 
 
+def as_tool_name(text: str) -> str:
+    """Providers restrict the characters of a tool's name, and a server's name becomes part of one."""
+    return re.sub(r"[^A-Za-z0-9_*-]", "_", text)
+
+
 def canonical(name: str) -> str:
     if name.startswith("mcp:"):  # Pi's mcp:server and mcp:server/tool
         name = "mcp__" + name.removeprefix("mcp:").replace("/", "__")
     if name.startswith("mcp__"):
+        name = as_tool_name(name)
         whole_server = name.count("__") == 1 and not name.endswith("*")
         return f"{name}__*" if whole_server else name
     lowered = name.lower()

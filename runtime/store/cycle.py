@@ -81,6 +81,7 @@ class HeldTree:
             self.save(grandparent, replace(record, has_children=True))
 
     def _write(self, owner: str, children: dict[str, Record]) -> None:
+        self._lock.refuse_if_replaced()
         owners.write(self._root, self._tree, owner, children)
         self._tree.owners = self._tree.owners | {owner: children}
 

@@ -13,7 +13,7 @@ import struct
 import sys
 import time
 from contextlib import suppress
-from datetime import datetime
+from datetime import date, datetime
 from pathlib import Path
 
 import msgspec
@@ -21,14 +21,20 @@ import portalocker
 
 from ...actors.codec import UNREADABLE, encode
 from ...actors.messages import Holder
-from .files import naming, open_private, reader, write_all
+from .files import damaged, naming, open_private, reader, write_all
 
 _WAIT_FOR_NAME_S = 0.1
 
 
 class HeldLock:
-    def __init__(self, descriptor: int, holder: Holder) -> None:
-        self._descriptor, self.holder = descriptor, holder
+    def __init__(self, path: Path, descriptor: int, holder: Holder) -> None:
+        self._path, self._descriptor, self.holder = path, descriptor, holder
+
+    def refuse_if_replaced(self) -> None:
+        """If someone deletes the file, another window can lock a new one, and this one must write no more."""
+        with naming(self._path):
+            if not os.path.samestat(os.fstat(self._descriptor), os.lstat(self._path)):
+                raise damaged(self._path, "was replaced while this window held it")
 
     def fileno(self) -> int:
         return self._descriptor
@@ -51,7 +57,7 @@ def try_lock(path: Path) -> HeldLock | None:
             if isinstance(error, portalocker.LockException):
                 raise OSError(f"cannot be locked ({error.__cause__ or error})") from error
             raise
-    return HeldLock(descriptor, holder)
+    return HeldLock(path, descriptor, holder)
 
 
 def _sign(descriptor: int) -> Holder:
@@ -87,7 +93,6 @@ def winner(path: Path) -> Holder | None:
     return holder if held or holder != first_seen else None
 
 
-def describe_holder(holder: Holder | None) -> str:
-    if holder is None:
-        return "another window"
-    return f"another window (pid {holder.pid} on {holder.host}, since {holder.since[:19].replace('T', ' ')})"
+def describe_holder(holder: Holder) -> str:
+    since = holder.since[:19].replace("T", " ").removeprefix(f"{date.today()} ")
+    return f"pid {holder.pid} on {holder.host}, since {since}"

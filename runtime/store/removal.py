@@ -30,4 +30,5 @@ def remove_root(root: Root) -> list[str]:
                 shutil.rmtree(root.folder / folder)
         if not root.hosted:
             root.session_file.unlink(missing_ok=True)
+        root.identity_file.unlink(missing_ok=True)
     return sorted(map(str, root.worktrees.glob("*")))

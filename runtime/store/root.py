@@ -4,6 +4,7 @@ import hashlib
 import os
 import secrets
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +15,18 @@ import portalocker
 
 from ...actors.codec import UNREADABLE, encode
 from ...actors.errors import RefusedError
-from .files import damaged, home, is_symlink, make_folder, naming, open_private, reader, sync_folder, write_all
+from .files import (
+    damaged,
+    home,
+    is_symlink,
+    make_folder,
+    naming,
+    open_private,
+    reader,
+    replace_durably,
+    sync_folder,
+    write_all,
+)
 from .history import FORMAT, MAX_HEADER_BYTES, check_format
 
 
@@ -23,6 +35,16 @@ class SessionHeader(msgspec.Struct, frozen=True):
     format: int
     id: str
     cwd: str
+
+
+class Identity(msgspec.Struct, frozen=True):
+    """Kept beside a tree so that it can be listed. Nothing else depends on it."""
+
+    format: int
+    session_id: str
+    session_file: str
+    directory: str
+    hosted: bool
 
 
 @dataclass(frozen=True)
@@ -52,6 +74,10 @@ class Root:
         return self.folder / "turn.lock"
 
     @property
+    def identity_file(self) -> Path:
+        return self.folder / "identity.json"
+
+    @property
     def worktrees(self) -> Path:
         return self.home / "worktrees" / self.key
 
@@ -63,6 +89,13 @@ class Root:
 
     def history(self, agent: str) -> str:
         return f"{self.folder}/histories/{agent}.jsonl"
+
+    def make_listed(self) -> None:
+        """By the holder of one of its locks. If the disk is full, that is for a write that matters to report."""
+        if not self.identity_file.exists():
+            identity = Identity(FORMAT, self.session_id, str(self.session_file), self.first_directory, self.hosted)
+            with suppress(RefusedError):
+                replace_durably(self.identity_file, encode(identity))
 
     def refuse_linked_folders(self) -> None:
         for folder in (self.folder.parent, self.folder):
@@ -125,20 +158,6 @@ def _begin_session(path: Path, directory: str) -> SessionHeader:
     return header
 
 
-def conversations_folder(directory: str) -> Path:
-    """Where the session files go that the user did not name."""
-    return home() / "conversations" / hashlib.sha256(os.fsencode(directory)).hexdigest()[:16]
-
-
-def new_session_file(directory: str) -> Path:
-    return conversations_folder(directory) / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}.jsonl"
-
-
-def latest_session_file(directory: str) -> Path | None:
-    """The one last talked in. A window that was opened and closed without a word does not count."""
-    sessions = sorted(conversations_folder(directory).glob("*.jsonl"), key=os.path.getmtime, reverse=True)
-    for session in sessions:
-        with naming(session), reader(session) as file:
-            if file.readline(MAX_HEADER_BYTES) and file.read(1):
-                return session
-    return None
+def new_session_file() -> Path:
+    """For a root whose file the user did not name."""
+    return home() / "conversations" / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}.jsonl"

@@ -40,7 +40,9 @@ class TreeStore:
         with self._signing:
             if held := lock.try_lock(path):
                 self._own_signatures[path] = held.holder
-                return held
+        if held:
+            self.root.make_listed()
+            return held
         raise refusal(lock.winner(path))
 
     def refuse_if_held(self) -> None:
@@ -105,12 +107,12 @@ class TreeStore:
 
 
 def _in_use(code: Code, doing: str, holder: Holder | None) -> RefusedError:
-    return RefusedError(code, f"{doing} {lock.describe_holder(holder)}. Try again when it is done.")
+    return RefusedError(code, f"{doing} another window{f' ({lock.describe_holder(holder)})' if holder else ''}.")
 
 
 def _scope_in_use(holder: Holder | None) -> RefusedError:
-    return _in_use("ROOT_SCOPE_IN_USE", "This session's subagents are in use by", holder)
+    return _in_use("ROOT_SCOPE_IN_USE", "The tree is in use by", holder)
 
 
 def _turn_in_use(holder: Holder | None) -> RefusedError:
-    return _in_use("ROOT_TURN_IN_USE", "The root agent is answering in", holder)
+    return _in_use("ROOT_TURN_IN_USE", "The root is answering in", holder)

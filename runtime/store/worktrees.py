@@ -1,6 +1,5 @@
 """Git worktrees for subagents that write in parallel. Work is never deleted."""
 
-import logging
 import os
 import re
 import subprocess
@@ -10,8 +9,6 @@ from ...actors.errors import RefusedError
 from ...actors.messages import WorktreeChanges
 from ...actors.records import Worktree
 from .files import is_symlink, make_folder, naming
-
-logger = logging.getLogger(__name__)
 
 
 def _git(directory: Path | str, *arguments: str) -> str:
@@ -40,6 +37,10 @@ def choose(directory: str, start: str, name: str, agent: str) -> Worktree:
     return Worktree(os.path.realpath(repository), f"callboard/{label}-{agent[:8]}", base)
 
 
+def exists(worktree: Worktree, path: Path) -> bool:
+    return (path / ".git").exists() or bool(_git(worktree.repository, "branch", "--list", worktree.branch))
+
+
 def check_out(worktree: Worktree, path: Path) -> None:
     """Make the worktree, or find it as an earlier execution left it."""
     for folder in (path.parent.parent, path.parent, path):
@@ -50,7 +51,7 @@ def check_out(worktree: Worktree, path: Path) -> None:
     with naming(path):
         make_folder(path)
     # --force lets a folder that the user deleted be made again. It overwrites nothing.
-    if _git(worktree.repository, "branch", "--list", worktree.branch):
+    if exists(worktree, path):
         _git(worktree.repository, "worktree", "add", "--force", "--", str(path), worktree.branch)
     else:
         _git(worktree.repository, "worktree", "add", "--force", "-b", worktree.branch, "--", str(path), worktree.base)
@@ -66,11 +67,14 @@ def close(worktree: Worktree, path: Path) -> WorktreeChanges:
         unsaved = _git(path, "--no-optional-locks", "status", "--porcelain", "--ignored", "--untracked-files=normal")
         # The reflog shows commits that were made and then left behind.
         visited = {*_git(path, "rev-parse", "HEAD", ref).split(), *_git(path, "reflog", "--format=%H").split()}
-        if changed or unsaved or visited != {worktree.base}:
+        stashed = f" {worktree.branch}:" in _git(path, "stash", "list")
+        if changed or unsaved or stashed or visited != {worktree.base}:
             files = tuple(sorted(set(changed.split("\0")) - {""}))
-            return WorktreeChanges(worktree.branch, str(path), files, commits)
+            branch = _git(path, "branch", "--show-current") or _git(path, "rev-parse", "HEAD")  # it may have moved
+            return WorktreeChanges(branch, str(path), files, commits, "It has stashed changes." if stashed else None)
         _git(worktree.repository, "worktree", "remove", "--", str(path))
         _git(worktree.repository, "update-ref", "-d", ref, worktree.base)
     except RefusedError as error:
-        logger.warning("The worktree %s is left as it is: %s", path, error.message)
-    return WorktreeChanges(worktree.branch, str(path) if path.exists() else None)
+        note = f"What changed is not known, because {error.message}"
+        return WorktreeChanges(worktree.branch, str(path), note=note)
+    return WorktreeChanges(worktree.branch, None)

@@ -1,6 +1,7 @@
 """A window for asyncio code."""
 
 import asyncio
+import contextvars
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Iterable
 from concurrent.futures import Future
@@ -32,11 +33,11 @@ class AsyncWindow(BaseWindow[Choice | Respond | Awaitable[Choice | Respond]]):
         return self._launched
 
     async def __aenter__(self) -> Self:
-        loop = asyncio.get_running_loop()
+        loop, context = asyncio.get_running_loop(), contextvars.copy_context()
 
         def forward(event: Event) -> None:
             with suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(self._handle, event)
+                loop.call_soon_threadsafe(self._handle, event, context=context)
 
         self._launched = Connection(self._options, forward, self._log)
         try:
@@ -61,6 +62,10 @@ class AsyncWindow(BaseWindow[Choice | Respond | Awaitable[Choice | Respond]]):
     async def reports(self, timeout: float | None = None) -> AsyncIterator[Report]:
         while report := await _wait(waits.next_report(self._connection), timeout):
             yield report
+
+    def running(self) -> set[str]:
+        """The subagents that this window was asked to start, and that have not reported."""
+        return self._connection.running()
 
     async def exited(self) -> None:
         """Wait until the supervisor has gone, for whatever reason."""

@@ -147,13 +147,17 @@ class Connection:
             ticket.claimed = False
 
     def has_more(self) -> bool:
-        """Whether any report is waiting or may come. Raises if the supervisor died with work in hand."""
+        """Whether any report is waiting or may come. Raises if the supervisor ended unasked, with work in hand."""
         with self._state:
             if self._reports:
                 return True
-            if self._gone and self._running and self._gone.code != "ROOT_CLOSING":
+            if self._gone and self._running and not self._closing:
                 raise self._gone
             return self.is_busy()
+
+    def running(self) -> set[str]:
+        with self._state:
+            return set(self._running)
 
     def is_busy(self) -> bool:
         with self._state:
@@ -198,11 +202,11 @@ class Connection:
                     self._root_is_talking, self._cycle_is_open = False, more
             if isinstance(message, Numbered | Report | Idle | TurnEnded):
                 self._announce_change()
-        if not isinstance(message, Numbered):
-            try:
-                self._on_event(message)
-            except Exception:
-                logger.exception("An event handler failed")
+            if not isinstance(message, Numbered):  # under the lock, so that no state is seen ahead of its event
+                try:
+                    self._on_event(message)
+                except Exception:
+                    logger.exception("An event handler failed")
 
     def _answered(self, reply: Reply) -> None:
         ticket = self._unanswered.pop(reply.id)

@@ -13,11 +13,11 @@ from ...actors.errors import RefusedError
 from ...actors.messages import Create, ToolDefinition, WorktreeChanges
 from ...actors.policy import DELEGATE, ToolPolicy, matches
 from ...actors.ports import Assignment, Caller, Limits, Plan
-from ...actors.records import Record, Role
+from ...actors.records import Record, Role, Worktree
 from ...actors.worker_messages import ModelChoice, Mount, Permissions
 from ..project import models, services
 from ..project.projects import Projects, resolve
-from ..project.settings import DEFAULT_MAX_TURNS, DEFAULT_STALL_TIMEOUT_S, Settings, lowest, user_settings
+from ..project.settings import DEFAULT_MAX_TURNS, Settings, lowest, user_settings
 from ..project.tool_names import split_scope
 from ..project.trust import project_folder
 from ..store import history, worktrees
@@ -77,6 +77,7 @@ class WindowPlanner:
         else:
             role = load_role(self._root, basis.role_hash)
             self._projects.check_directory(basis.directory, caller)
+            basis = self._with_current_base(basis, caller)
             choice, end = history.inspect(path, basis.id, self._root.key)
             record, fallback = replace(basis, latest_from=end), models.default_model(self._options.model, settings)
         at_home = record.directory == caller.directories[-1]
@@ -104,6 +105,17 @@ class WindowPlanner:
     def _worktree_path(self, record: Record) -> Path:
         return self._root.worktrees / record.id
 
+    def _with_current_base(self, record: Record, caller: Caller) -> Record:
+        """A worktree whose branch is gone, merged or never used, is made again from where its parent is now."""
+        if record.worktree is None or worktrees.exists(record.worktree, self._worktree_path(record)):
+            return record
+        return replace(record, worktree=self._choose_worktree(record.directory, caller, record.name, record.id))
+
+    @staticmethod
+    def _choose_worktree(directory: str, caller: Caller, name: str, agent: str) -> Worktree:
+        start = (directory == caller.directories[-1] and caller.worktree_directory) or directory
+        return worktrees.choose(directory, start, name, agent)
+
     def _new_record(self, assignment: Assignment, request: Create, role: Role) -> Record:
         caller = assignment.caller
         own = caller.directories[-1]
@@ -113,8 +125,7 @@ class WindowPlanner:
         self._projects.check_directory(directory, caller)
         worktree = None
         if request.worktree or role.worktree:
-            start = (directory == own and caller.worktree_directory) or directory
-            worktree = worktrees.choose(directory, start, request.name, assignment.id)
+            worktree = self._choose_worktree(directory, caller, request.name, assignment.id)
         return Record(
             id=assignment.id,
             name=request.name,
@@ -151,6 +162,13 @@ class WindowPlanner:
         context = services.context_text(project_folder(directory), Path(directory), self._notify)
         brief = _SUBAGENT_BRIEF if agent.path else ""
         tools = self.tools(directory) if delegates else ()
+        trusted = self._projects.trusted(directory)
+        found = services.find_services(
+            home, trusted, directory, lambda server: policy.may_permit_some(f"mcp__{server}__"), self._notify
+        )
+        # The root's limits bind the whole tree, and another project can only lower them. The default is no limit on
+        # what a request or role asks for.
+        max_turns = root.max_turns if own.max_turns is None else min(own.max_turns, root.max_turns or DEFAULT_MAX_TURNS)
         return Mount(
             engine="native",
             history=history_path,
@@ -167,14 +185,8 @@ class WindowPlanner:
                 in_worktree=agent.worktree_directory is not None,
             ),
             delegation_tools=tuple(tool for tool in tools if not matches(tool.name, policy.denied)),
-            services=services.find_services(
-                home,
-                self._projects.trusted(directory),
-                lambda server: policy.may_permit_some(f"mcp__{server}__"),
-                code_mode=own.code_mode,
-            ),
-            # The root's limits bind the whole tree. Other projects, roles and requests can only lower them.
-            max_turns=lowest(root.max_turns, own.max_turns, role.max_turns) or DEFAULT_MAX_TURNS,
-            stall_timeout_s=lowest(root.stall_timeout_s, own.stall_timeout_s) or DEFAULT_STALL_TIMEOUT_S,
-            metered=root.max_cost_usd is not None,
+            services=replace(found, code_mode=own.code_mode),
+            max_turns=lowest(max_turns, role.max_turns) or DEFAULT_MAX_TURNS,
+            stall_timeout_s=min(root.stall_timeout_s, own.stall_timeout_s),
+            metered=any(self._projects.settings(each).max_cost_usd is not None for each in set(agent.directories)),
         )

@@ -38,7 +38,7 @@ from .options import Options
 from .outbox import Outbox
 from .planner import WindowPlanner
 
-_FLUSH_PATIENCE_S = 2.0
+_FLUSH_PATIENCE_S = 5.0
 
 
 def serve(options: Options) -> NoReturn:
@@ -86,7 +86,7 @@ def _open(options: Options) -> Root:
     if options.throwaway:
         if options.session:
             raise RefusedError("INVALID_ARGUMENT", "A throwaway root has no --session.")
-        return open_root(home() / "throwaway" / new_session_file(directory).name, directory)
+        return open_root(home() / "throwaway" / new_session_file().name, directory)
     if not options.session:
         raise RefusedError("ROOT_SESSION_NOT_PERSISTENT", "Subagents need a saved session: pass --session FILE.")
     return open_root(Path(options.session), directory, options.session_id)

@@ -1,10 +1,10 @@
 """The supervisor's side of the preloaded fork server, and its duty to the orphans of a killed keeper."""
 
 import os
-import shutil
 import signal
 import tempfile
 import threading
+import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,14 +14,12 @@ from ...actors.codec import encode
 from . import system
 from .channel import Connection, multiprocess
 from .keeper import keep
+from .scratch import Scratch
 
 if TYPE_CHECKING:
     from multiprocessing import forkserver
 else:
     from multiprocess import forkserver
-
-_LONGEST_TMPDIR = 50
-"""The server's socket goes below it, and a socket's path must fit in about 100 bytes."""
 
 
 @dataclass(frozen=True)
@@ -37,9 +35,9 @@ class ForkServer:
 
     def __init__(self, model: str | None, *, mcp: bool) -> None:
         self._environment = dict(os.environ)
-        short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TMPDIR
-        self._scratch = tempfile.tempdir = tempfile.mkdtemp(prefix="callboard-", dir=None if short else "/tmp")
-        preload = {"window": os.getpid(), "scratch": self._scratch, "model": model, "mcp": mcp}
+        self._scratch = Scratch()
+        tempfile.tempdir = str(self._scratch.path)
+        preload = {"window": os.getpid(), "scratch": tempfile.tempdir, "model": model, "mcp": mcp}
         # Python would otherwise import from the current directory, which may be an untrusted project.
         os.environ.update(PYTHONSAFEPATH="1", CALLBOARD_PRELOAD=encode(preload).decode())
         os.chdir("/")
@@ -47,6 +45,7 @@ class ForkServer:
         self._context = multiprocess.get_context("forkserver")
         self._context.set_forkserver_preload(["callboard.runtime.__main__", f"{__package__}.preload"])
         forkserver.ensure_running()
+        self._scratch.remember_contents()
         # multiprocess misreports exits when threads start processes at once, and a replaced server dies with the
         # thread that started it. So one lasting thread does all forking.
         self._forker = ThreadPoolExecutor(1, "forker")
@@ -59,14 +58,31 @@ class ForkServer:
 
     def _fork_with_retry(self, ahead_of_time: bool) -> Forked:
         for _ in range(3):
-            with suppress(OSError, EOFError):  # the server died under this request; the next one replaces it
+            with suppress(OSError, EOFError):
                 return self._fork(ahead_of_time)
-            self._await_dying_server()
+            self._give_up_server()
         return self._fork(ahead_of_time)
 
-    def _await_dying_server(self) -> None:
-        """Its socket closes a moment before multiprocess can tell that it is dead."""
-        threading.Event().wait(0.05)
+    def _give_up_server(self) -> None:
+        """It is dying, or its socket has been deleted. Once it is dead, multiprocess starts another."""
+        if self._closed:
+            return
+        self._scratch.restore()
+        for pid in self._servers():
+            os.kill(pid, signal.SIGKILL)
+            self._await_exit(pid)
+
+    def _servers(self) -> list[int]:
+        import psutil
+
+        found = []
+        for child in system.children():
+            with suppress(OSError, psutil.Error):
+                if os.getsid(child.pid) == os.getsid(0) and "multiprocess.forkserver" in " ".join(child.cmdline()):
+                    found.append(child.pid)
+        if not found:  # a dying process has no command line, and cannot be reaped just yet
+            time.sleep(0.05)
+        return found
 
     def _fork(self, ahead_of_time: bool) -> Forked:
         if self._closed:
@@ -80,6 +96,8 @@ class ForkServer:
         with self._keepers_lock:
             self._keepers.add(keeper.pid)
         try:
+            while not lifeline.poll(1):  # a suspended keeper would hold up every later fork
+                os.kill(keeper.pid, signal.SIGCONT)
             return Forked(keeper.pid, int(lifeline.recv_bytes()), lifeline, channel)
         except (OSError, EOFError):
             self.forget(keeper.pid, swept=False)
@@ -87,10 +105,9 @@ class ForkServer:
 
     def wake(self) -> None:
         """A suspended server would keep every execution from starting."""
-        for child in system.children():
+        for pid in self._servers():
             with suppress(OSError):
-                if os.getsid(child.pid) == os.getsid(0):
-                    os.kill(child.pid, signal.SIGCONT)
+                os.kill(pid, signal.SIGCONT)
 
     def signal_keeper(self, keeper: int, number: signal.Signals) -> None:
         with self._keepers_lock, suppress(OSError):
@@ -108,14 +125,14 @@ class ForkServer:
             while system.kill_and_reap(child for child in system.children() if self._is_stray(child.pid)):
                 pass
 
-    def _await_exit(self, keeper: int) -> None:
+    def _await_exit(self, pid: int) -> None:
         """A dying process closes its descriptors before it hands over its children."""
         import psutil
 
         with suppress(psutil.Error):
-            process = psutil.Process(keeper)
+            process = psutil.Process(pid)
             while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-                threading.Event().wait(0.001)
+                time.sleep(0.001)
 
     def _is_stray(self, pid: int) -> bool:
         """Keepers start sessions of their own, so this window's session holds only its own helpers."""
@@ -128,4 +145,4 @@ class ForkServer:
         """End the server, the spares and anything else below this process."""
         self._closed = True
         system.sweep()
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        self._scratch.remove()

@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import os
-import shutil
 import signal
 
 import msgspec
@@ -19,19 +18,10 @@ class Preload(msgspec.Struct):
 
 
 def _end_with_window(preload: Preload) -> None:
-    server = os.getpid()
-
-    def end(*_: object) -> None:
-        if os.getpid() == server and os.getppid() != preload.window:
-            shutil.rmtree(preload.scratch, ignore_errors=True)
-        os._exit(0)
-
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    for each in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(each, end)
-    system.on_parent_death(signal.SIGTERM)
+    system.on_parent_death(signal.SIGKILL)  # which also reaches it while it is suspended, or still importing
     if os.getppid() != preload.window:
-        end()
+        os._exit(0)
 
 
 def _load(preload: Preload) -> None:
@@ -40,7 +30,7 @@ def _load(preload: Preload) -> None:
     from ..engines.native.rehearsal import prepare, rehearse
     from . import keeper, worker  # noqa: F401
 
-    prepare(preload.model, mcp=preload.mcp)
+    prepare(preload.model, mcp=preload.mcp, scratch=preload.scratch)
     asyncio.run(rehearse())
 
 

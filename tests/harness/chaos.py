@@ -174,7 +174,9 @@ class Chaos:
         except psutil.Error:
             return False
         if what == "SIGSTOP":
-            self.thaws.append(threading.Timer(chance.uniform(0.05, 1.5), self.thaw, [target]))
+            # Some freezes outlast every grace period. A frozen supervisor only holds up the run, so its are short.
+            lasting = victim != "supervisor" and chance.random() < 0.2
+            self.thaws.append(threading.Timer(9 if lasting else chance.uniform(0.05, 1.5), self.thaw, [target]))
             self.thaws[-1].start()
         elif victim == "supervisor":
             window.kill()
@@ -255,8 +257,13 @@ class Chaos:
             self.found.violations.append(f"a report that nobody was owed, or with no cause in the faults: {report}")
         elif cause == "completed" and not report["result"] == task.answer in Path(report["history"]).read_text():
             self.found.violations.append(f"the answer of task {task.number} is wrong, or is not in its history")
+        elif cause == "completed":
+            history, child = Path(report["history"]).read_text(), f"'child {task.number}'"
+            if history.count(f"Subagent {child} is working") != history.count(f"[subagent report] {child}"):
+                self.found.violations.append(f"the report of {child} is missing or doubled")
 
     def ask_everyone(self, window, agents):
+        window.forget()
         self.site.settings(max_live_agents=len(agents) + 1)
         for name in (path for path in agents if "/" not in path):
             children = {path: self.site.script("alive") for path in agents if path.startswith(f"{name}/")}

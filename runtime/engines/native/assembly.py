@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
 from typing import Any
 
 from pydantic_ai import Agent
@@ -10,7 +9,6 @@ from pydantic_ai.capabilities import AbstractCapability, Caching
 from pydantic_ai.models import Model
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.toolsets import AbstractToolset
-from pydantic_ai_harness.skills import SkillDefinition
 
 from ....actors.errors import RefusedError
 from ....actors.messages import Notice
@@ -25,12 +23,6 @@ from .paths import PathRules
 _NO_LIMIT = 10**9
 
 
-@dataclass(frozen=True)
-class Assembled:
-    agent: Agent[PathRules, Any]
-    skills: dict[str, SkillDefinition]
-
-
 async def assemble(
     mount: Mount,
     link: Link,
@@ -39,31 +31,30 @@ async def assemble(
     capabilities: Sequence[AbstractCapability[Any]],
     environment: dict[str, str],
     stack: AsyncExitStack,
-) -> Assembled:
+) -> Agent[PathRules, Any]:
     services, policy = mount.services, mount.permissions.policy
     capabilities = [*capabilities, tools.FILES, Caching()]
     judged = {*(tool.name for tool in mount.delegation_tools), "search_tools"}
     toolsets: list[AbstractToolset[Any]] = []
     mcp_tools: list[str] = []
-    by_name: dict[str, SkillDefinition] = {}
     if services.mcp_servers:
         from . import mcp_servers  # slow to import
 
         toolsets, mcp_tools = await mcp_servers.connect(mount, environment, stack)
-    if services.skill_folders:
-        library, by_name = await skills.load(services.skill_folders, lambda text: link.send(Notice(text)))
-        if policy.permits(SKILLS):
-            capabilities.append(library)
-            judged.update(skills.TOOLS)
+    if services.skills and policy.permits(SKILLS):
+        capabilities += skills.capabilities(services.skills)
+        judged.update(skills.TOOLS)
     if services.code_mode and policy.allowed != () and not matches("run_code", policy.denied):
         capabilities.append(_code_mode())
         judged.add("run_code")
     if not services.extensions:  # an extension's tools are known only once a run has begun
-        _name_unknown_tools(policy.allowed or (), mcp_tools, link)
+        _name_unknown_tools(
+            (*(policy.allowed or ()), *(each for each in policy.denied if "*" not in each)), mcp_tools, link
+        )
     settings = ModelSettings(timeout=mount.stall_timeout_s)
     if thinking := mount.choice.thinking:
         settings["thinking"] = False if thinking == "off" else thinking
-    agent = Agent(
+    return Agent(
         model,
         name="callboard",
         deps_type=PathRules,
@@ -75,7 +66,6 @@ async def assemble(
         capabilities=[*capabilities, Guard(mount.permissions, link, frozenset(judged))],
         retries={"tools": _NO_LIMIT, "output": 3},  # a model that fumbles its tools is bounded by max_turns
     )
-    return Assembled(agent, by_name)
 
 
 def _code_mode() -> AbstractCapability[Any]:
@@ -87,7 +77,7 @@ def _code_mode() -> AbstractCapability[Any]:
     return CodeMode(tools=lambda _, tool: tool.name not in TOOL_NAMES, max_retries=_NO_LIMIT)
 
 
-def _name_unknown_tools(allowed: tuple[str, ...], mcp_tools: list[str], link: Link) -> None:
+def _name_unknown_tools(named: tuple[str, ...], mcp_tools: list[str], link: Link) -> None:
     known = (*BUILT_IN_TOOLS, *TOOL_NAMES, SKILLS, "run_code", *mcp_tools)
-    if unknown := [pattern for pattern in allowed if not any(matches(tool, (pattern,)) for tool in known)]:
+    if unknown := [pattern for pattern in named if not any(matches(tool, (pattern,)) for tool in known)]:
         link.send(Notice(f"Its role names tools that are not here: {', '.join(unknown)}."))

@@ -14,20 +14,21 @@ from pydantic_ai.exceptions import AgentRunError, OutputTokenLimitExceeded, User
 from pydantic_ai.messages import ModelResponse, PartDeltaEvent, PartStartEvent, TextPart, TextPartDelta
 from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.usage import UsageLimits
+from pydantic_ai.workspaces import LocalWorkspaceBackend
 
 from ....actors.errors import Error, RefusedError, describe, error_of, log_fault
 from ....actors.messages import Notice
 from ....actors.worker_messages import Input, ModelChoice, Mount, Read, Settled, SteerAnswer
 from ..engine import Link
 from . import extensions, long_work, skills
-from .assembly import Assembled, assemble
+from .assembly import assemble
 from .conversation import Conversation, request_for, tag
 from .meter import Meter
 from .model import build_model
 from .output import Structured, output_type
 from .paths import PathRules
 from .retries import Retries, is_stall
-from .tools import Workspace, without_provider_keys
+from .tools import without_provider_keys
 
 logger = logging.getLogger(__name__)
 
@@ -37,14 +38,14 @@ _NO_RUN = Error("SUBAGENT_NOT_STEERABLE", "Its model run has just ended.")
 
 class NativeEngine:
     _conversation: Conversation
-    _assembled: Assembled
+    _agent: Agent[PathRules, Any]
 
     def __init__(
         self, mount: Mount, link: Link, environment: dict[str, str], build: Callable[[str], Model] = build_model
     ) -> None:
         self._mount, self._link, self._build = mount, link, build
         self._environment = without_provider_keys(environment) | {"PWD": mount.directory}
-        self._workspace = Workspace(mount.directory, env=self._environment)
+        self._workspace = LocalWorkspaceBackend(mount.directory, env=self._environment)
         self._meter = Meter(mount, link)
         self._retries = Retries(lambda cause: self._meter.doing(f"retrying after {cause}"))
         own_numbers = itertools.count(-1, -1)
@@ -74,7 +75,7 @@ class NativeEngine:
             self._retries.capability(),
         ]
         output = output_type(mount.output_schema, lambda: self._link.children_submitted > self._reports_taken)
-        self._assembled = await assemble(mount, self._link, model, output, capabilities, self._environment, self._stack)
+        self._agent = await assemble(mount, self._link, model, output, capabilities, self._environment, self._stack)
         return ModelChoice(name, mount.choice.thinking)
 
     def _choose_model(self) -> tuple[str, Model]:
@@ -123,7 +124,11 @@ class NativeEngine:
     async def _rewrite(self, given: Input) -> Input | None:
         assert given.source != "report"
         text = await extensions.run_hooks(self._extensions, given.text, given.source)
-        return None if text is None else Input(given.number, given.source, skills.expand(text, self._assembled.skills))
+        return (
+            None
+            if text is None
+            else Input(given.number, given.source, skills.expand(text, self._mount.services.skills))
+        )
 
     def _queue(self, given: Input) -> None:
         self._unread[given.number] = given
@@ -162,7 +167,7 @@ class NativeEngine:
     async def _run_model(self, first: Input) -> Settled:
         conversation, response = self._conversation, None
         try:
-            async with self._assembled.agent.iter(
+            async with self._agent.iter(
                 first.text,
                 message_history=conversation.messages,
                 usage=self._meter.usage,

@@ -1,7 +1,9 @@
 """A mount's own MCP connections."""
 
+import os
+import tempfile
 from contextlib import AsyncExitStack
-from typing import Any
+from typing import Any, TextIO
 
 from fastmcp.client.transports import SSETransport, StdioTransport, StreamableHttpTransport
 from pydantic_ai.mcp import MCPToolset
@@ -23,9 +25,10 @@ async def connect(
     toolsets: list[AbstractToolset[Any]] = []
     names: list[str] = []
     for name, server in mount.services.mcp_servers.items():
+        complaints = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))  # noqa: SIM115
         try:
             toolset = MCPToolset[Any](
-                _transport(server, mount.directory, environment),
+                _transport(server, mount.directory, environment, complaints),
                 id=f"mcp__{name}",
                 tool_error_behavior="failed",
                 init_timeout=mount.stall_timeout_s,
@@ -35,7 +38,9 @@ async def connect(
             names += [f"mcp__{name}__{tool.name}" for tool in await toolset.list_tools()]
         except Exception as error:
             where = server.command or "its URL"  # a URL may hold a token
-            message = f"The MCP server {name!r} ({where}) did not start: {describe(error)}"
+            complaints.seek(0)
+            said = complaints.read().strip()[-1000:]
+            message = f"The MCP server {name!r} ({where}) did not start: {describe(error)}\n{said}".strip()
             raise RefusedError("MOUNT_FAILED", message) from None
         toolsets.append(toolset.prefixed(f"mcp__{name}_"))
     if sum(map(mount.permissions.policy.permits, names)) > SEARCH_ABOVE:
@@ -43,10 +48,10 @@ async def connect(
     return toolsets, names
 
 
-def _transport(server: McpServer, directory: str, environment: dict[str, str]) -> Any:
+def _transport(server: McpServer, directory: str, environment: dict[str, str], complaints: TextIO) -> Any:
     if server.command:
-        env = environment | server.env
-        return StdioTransport(server.command, list(server.args), env, server.cwd or directory, keep_alive=False)
+        env, cwd = environment | server.env, os.path.join(directory, server.cwd)
+        return StdioTransport(server.command, list(server.args), env, cwd, keep_alive=False, log_file=complaints)
     assert server.url
     transport = SSETransport if server.type == "sse" else StreamableHttpTransport
     return transport(server.url, headers=server.headers, verify=tls_context())

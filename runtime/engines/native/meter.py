@@ -7,7 +7,7 @@ from pydantic_ai.usage import RunUsage
 
 from ....actors.errors import RefusedError
 from ....actors.messages import Notice, Refused, Text, Usage
-from ....actors.model_text import clip
+from ....actors.model_text import call_summary, clip
 from ....actors.worker_messages import Activity, MaySpend, Mount
 from ..engine import Link
 
@@ -34,7 +34,7 @@ class Meter:
     def end_turn(self, response: ModelResponse) -> None:
         if self._mount.metered and self._turns == 1 and self.usage.cost is None:
             self._link.send(Notice(f"No price is known for {response.model_name}, so max_cost_usd cannot limit it."))
-        calls = [f"{call.tool_name} {_subject(call.args_as_dict())}".strip() for call in response.tool_calls]
+        calls = [call_summary(call.tool_name, call.args_as_dict()) for call in response.tool_calls]
         self.doing(", ".join(calls) or "answered")
 
     def wrote(self, text: str) -> None:
@@ -60,7 +60,3 @@ class Meter:
         if self._text:
             self._link.send(Text("".join(self._text)))
             self._text.clear()
-
-
-def _subject(arguments: dict[str, object]) -> str:
-    return next((str(arguments[key]) for key in ("command", "name", "pattern", "path") if key in arguments), "")

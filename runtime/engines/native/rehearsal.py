@@ -45,11 +45,13 @@ _STREAMS: dict[str, list[dict[str, Any]]] = {
     ],
 }
 _model = "openai-chat:rehearsal"
+_scratch: str | None = None
 
 
-def prepare(model: str | None, *, mcp: bool) -> None:
+def prepare(model: str | None, *, mcp: bool, scratch: str | None = None) -> None:
     """In the fork server: load what this window's workers are likely to need."""
-    global _model
+    global _model, _scratch
+    _scratch = scratch
     tls_context()
     if model and model.partition(":")[0] in ("openai", "openai-chat", "openai-responses", "anthropic"):
         _model = model
@@ -90,7 +92,7 @@ async def perform() -> Settled:
         if isinstance(message, Settled):
             settled.set_result(message)
 
-    with tempfile.NamedTemporaryFile(buffering=0) as history:
+    with tempfile.NamedTemporaryFile(buffering=0, dir=_scratch) as history:
         history.write(b"{}\n")
         mount = Mount(
             engine="native",

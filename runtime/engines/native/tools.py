@@ -1,20 +1,22 @@
 """The built-in tools other than the searches, and the delegation tools as Pydantic AI tools."""
 
-import codecs
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from typing import Annotated, Any
 
 from pydantic import Field
 from pydantic_ai import RunContext, Tool
 from pydantic_ai.exceptions import ToolFailed
+from pydantic_ai.messages import ToolCallPart
 from pydantic_ai.toolsets import AbstractToolset
-from pydantic_ai.workspaces import LocalWorkspaceBackend, WorkspaceTimeoutError
+from pydantic_ai.workspaces import WorkspaceTimeoutError
 from pydantic_ai_harness.file_system import FileSystem
 
 from ....actors.messages import ToolDefinition
 from ..engine import Link
+from .paths import PathRules
 
 _FILE_TOOLS = {"read": "read_file", "write": "write_file", "edit": "edit_file", "ls": "list_directory"}
 _PROVIDERS = (
@@ -38,16 +40,27 @@ class _Files(FileSystem[Any]):
         toolset: AbstractToolset[Any] = super().get_toolset()
         return toolset.renamed(_FILE_TOOLS)
 
+    async def before_tool_execute(
+        self, ctx: RunContext[PathRules], *, call: ToolCallPart, tool_def: Any, args: dict[str, Any]
+    ) -> dict[str, Any]:
+        """Models write LF. In a file that has only CRLF, an edit matches and keeps those."""
+        if call.tool_name != "edit":
+            return args
+        with suppress(OSError, ValueError):  # for the tool itself to report
+            path = ctx.deps.check(args["path"], writing=True)
+            content = path.read_bytes() if path.is_file() else b""
+            if content.count(b"\r\n") == content.count(b"\n") > 0:
+                edits = [replace(each, **_with_crlf(asdict(each))) for each in args.get("replacements") or ()]
+                return _with_crlf(args) | {"replacements": edits or None}
+        return args
+
+
+def _with_crlf(edit: dict[str, Any]) -> dict[str, Any]:
+    return edit | {key: re.sub(r"\r?\n", "\r\n", edit[key]) for key in ("old_text", "new_text") if edit.get(key)}
+
 
 # What may be written is for the guard to say.
 FILES = _Files(tools=tuple(_FILE_TOOLS.values()), read_only_patterns=(), content_hashes=False)
-
-
-class Workspace(LocalWorkspaceBackend):
-    async def read_bytes(self, path: str) -> bytes:
-        """The library would not find the front matter of a skill that was saved with a BOM."""
-        content = await super().read_bytes(path)
-        return content.removeprefix(codecs.BOM_UTF8) if path.endswith("/SKILL.md") else content
 
 
 async def bash(ctx: RunContext[Any], command: str, timeout: Annotated[float, Field(gt=0, le=86400)] = 600) -> str:

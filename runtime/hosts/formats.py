@@ -1,0 +1,56 @@
+"""Small figures and labels, worded the same wherever they are shown."""
+
+import json
+import time
+from contextlib import suppress
+
+from ...actors.messages import State, Tree
+from ...actors.model_text import call_summary, clip
+from ..store.transcript import Item
+from .terminal_text import one_line
+
+STATE_MARKS: dict[State, tuple[str, str]] = {
+    "opening": ("◌", "yellow"),
+    "running": ("●", "green"),
+    "idle": ("○", "dim"),
+    "interrupted": ("■", "yellow"),
+}
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds // size:.0f}{unit}"
+    return f"{max(seconds, 0):.0f}s"
+
+
+def ago(moment: float) -> str:
+    return f"{duration(time.time() - moment)} ago"
+
+
+def amount(tokens: int) -> str:
+    for unit, size in (("M", 10**6), ("k", 10**3)):
+        if tokens >= size:
+            return f"{tokens / size:.{1 if tokens < 100 * size else 0}f}{unit}"
+    return str(tokens)
+
+
+def dollars(cost: float | None) -> str:
+    return "" if cost is None else f"${cost:.{3 if cost < 1 else 2}f}"
+
+
+def who_has(tree: Tree) -> str:
+    if tree.lock != "other":
+        return "free" if tree.lock == "free" else "this window"
+    return f"pid {tree.holder.pid}, since {one_line(tree.holder.since[11:19])}" if tree.holder else "another window"
+
+
+def first_line(text: str, limit: int) -> str:
+    return clip(one_line(text[: limit * 2].strip().partition("\n")[0]), limit)
+
+
+def call_line(call: Item) -> str:
+    arguments = {}
+    with suppress(ValueError, TypeError, RecursionError):
+        arguments = dict(json.loads(call.text))
+    return first_line(call_summary(call.tool or "", arguments), 200)

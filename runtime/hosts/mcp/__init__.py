@@ -1,0 +1,1 @@
+"""`callboard mcp`: a tree of subagents for any MCP client."""

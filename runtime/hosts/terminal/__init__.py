@@ -1,0 +1,1 @@
+"""The terminal window: a Textual app around one supervisor."""

@@ -1,0 +1,71 @@
+"""Where the user types: Enter sends, and earlier inputs are a key away."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from textual import events
+from textual.binding import Binding, BindingType
+from textual.message import Message
+from textual.widgets import TextArea
+
+from ..terminal_text import inert
+
+
+class Editor(TextArea):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+j", "new_line", "New line")]
+
+    @dataclass
+    class Sent(Message):
+        text: str
+
+    def __init__(self) -> None:
+        super().__init__(highlight_cursor_line=False)
+        self.cursor_blink = False  # blinking would keep an idle window drawing
+        self.earlier: list[str] = []
+        self._steps_back = 0
+        self._draft = ""
+
+    def on_key(self, event: events.Key) -> None:
+        # Not left to bindings, which would act out of order with letters that are typed quickly.
+        if event.key in ("enter", "ctrl+j", "shift+enter", "alt+enter"):
+            event.stop()
+            event.prevent_default()
+            self._send() if event.key == "enter" else self.action_new_line()
+
+    def _send(self) -> None:
+        if text := self.text.strip():
+            self.earlier.append(text)
+            self._steps_back = 0
+            self.clear()
+            self.post_message(self.Sent(text))
+
+    def action_new_line(self) -> None:
+        self.insert("\n")
+
+    def give_back(self, text: str) -> None:
+        """Text that did not reach its reader returns, ahead of anything typed since."""
+        self._show("\n".join(part for part in (text, self.text) if part))
+
+    def action_cursor_up(self, select: bool = False) -> None:
+        if select or not self.navigator.is_first_wrapped_line(self.cursor_location) or not self._recall(1):
+            super().action_cursor_up(select)
+
+    def action_cursor_down(self, select: bool = False) -> None:
+        if select or not self.navigator.is_last_wrapped_line(self.cursor_location) or not self._recall(-1):
+            super().action_cursor_down(select)
+
+    def _recall(self, step: int) -> bool:
+        if not 0 <= self._steps_back + step <= len(self.earlier):
+            return False
+        if self._steps_back == 0:
+            self._draft = self.text
+        self._steps_back += step
+        self._show(self.earlier[-self._steps_back] if self._steps_back else self._draft)
+        return True
+
+    def _show(self, text: str) -> None:
+        self.text = inert(text)
+        self.move_cursor(self.document.end)
+
+    def on_paste(self, event: events.Paste) -> None:
+        event.text = inert(event.text.replace("\r\n", "\n").replace("\r", "\n"))  # runs before the editor inserts it

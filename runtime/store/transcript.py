@@ -1,0 +1,68 @@
+"""A history as a person reads it, also while it grows. This needs neither the lock nor the engine."""
+
+import os
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import msgspec
+
+from ...actors.codec import UNREADABLE, encode
+from . import history
+
+Kind = Literal["prompt", "steer", "report", "text", "thinking", "call", "result", "compaction"]
+
+
+class Item(msgspec.Struct, frozen=True, omit_defaults=True):
+    kind: Kind
+    text: str
+    tool: str | None = None
+
+
+class Transcript:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._position = 0
+
+    def has_grown(self) -> bool:
+        try:
+            return os.stat(self.path).st_size > self._position
+        except OSError:
+            return False
+
+    def read_on(self) -> Iterator[Item]:
+        """What has been added since the last call. Raises `RefusedError` at a damaged line."""
+        for entry, end in history.read(self.path, self._position):
+            try:
+                items = list(_items(entry))
+            except UNREADABLE as error:
+                raise history.damaged_entry(self.path, self._position, error) from None
+            self._position = end
+            yield from items
+
+
+def _items(entry: history.Entry) -> Iterator[Item]:
+    if not isinstance(entry, history.MessageEntry):
+        yield Item("compaction", "The conversation up to here was summarised for the model.")
+        return
+    for part in history.outline(entry.message).parts:
+        match part.part_kind:
+            case "user-prompt":
+                yield Item(entry.source or "prompt", _as_text(part.content))
+            case "text" | "thinking" if part.content:
+                yield Item("text" if part.part_kind == "text" else "thinking", _as_text(part.content))
+            case "tool-call":
+                yield Item("call", _as_text(part.args or {}), part.tool_name)
+            case "tool-return" | "retry-prompt" if part.tool_name:
+                yield Item("result", _as_text(part.content), part.tool_name)
+
+
+def _as_text(content: Any) -> str:
+    if isinstance(content, str):
+        return content
+    if isinstance(content, list):
+        return "\n".join("[a file]" if _is_binary(each) else _as_text(each) for each in content)
+    return encode(content).decode()
+
+
+def _is_binary(content: Any) -> bool:
+    return isinstance(content, dict) and content.get("kind") == "binary"

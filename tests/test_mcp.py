@@ -1,0 +1,117 @@
+"""`callboard mcp`, through the SDK's own client."""
+
+import asyncio
+import json
+import os
+import signal
+
+import pytest
+from mcp import Client, MCPError, StdioServerParameters, types
+
+from harness.model import Hold, Use
+from harness.site import CALLBOARD, Served
+
+WAIT = "wait_for_subagents"
+
+
+def connect(site, *flags, **options):
+    command = StdioServerParameters(command=CALLBOARD, args=["mcp", *map(str, flags)], env=site.env, cwd=site.project)
+    return Client(command, **options)
+
+
+async def call(client, tool, **arguments):
+    return (await client.call_tool(tool, arguments)).content[0].text
+
+
+def test_delegating_waiting_and_finding_the_subagents_again(site):
+    async def main():
+        hold, progress = Hold("the finding"), []
+
+        async def on_progress(*_):
+            progress.append(True)
+
+        async with connect(site) as client:
+            tools = {tool.name: tool.description for tool in (await client.list_tools()).tools}
+            assert len(tools) == 6 and WAIT in tools["subagent"] and "by itself" not in "".join(tools.values())
+            assert "No subagent" in await call(client, WAIT)
+            assert WAIT in await call(client, "subagent", name="a", prompt=site.script(Use("bash", command="ls"), hold))
+            await asyncio.to_thread(hold.reached)
+            timed_out = await client.call_tool(WAIT, {"timeout_s": 0.1}, progress_callback=on_progress)
+            assert "Still running: 'a'" in timed_out.content[0].text and progress
+            assert "--approve all" in timed_out.content[0].text, "this client cannot ask its user"
+            with pytest.raises(MCPError):
+                await client.call_tool(WAIT, {}, read_timeout_seconds=0.1)
+            hold.release()
+            assert "the finding" in await call(client, WAIT)
+            assert "the finding" not in await call(client, WAIT)
+            assert (await client.call_tool("subagent", {"name": "a", "prompt": "x"})).is_error
+        async with connect(site) as client:
+            assert "'a' (general): idle" in await call(client, "subagent_status")
+            assert "the finding" in await call(client, "subagent_result", name="a")
+
+    asyncio.run(main())
+    assert os.listdir(site.project) == []
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+def test_approvals_are_elicited_on_either_protocol(site, mode):
+    async def main():
+        async def user(_context, form):
+            return types.ElicitResult(action="accept", content={"approve": not form.message.endswith("touch 3")})
+
+        async with connect(site, mode=mode, elicitation_callback=user) as client:
+            steps = [Use("bash", command=f"touch {number}") for number in range(12)]
+            await call(client, "subagent", name="a", prompt=site.script(*steps, "all asked"))
+            while "all asked" not in (text := await call(client, WAIT)):
+                assert "Still running" in text
+
+    asyncio.run(main())
+    assert sorted(map(int, os.listdir(site.project))) == [number for number in range(12) if number != 3]
+
+
+def test_clients_share_a_session_and_a_dead_supervisor_is_reported_and_replaced(site):
+    async def main():
+        async with connect(site, "--session", site.session) as a, connect(site, "--session", site.session) as b:
+            await call(a, "subagent", name="a", prompt=site.script(Hold()))
+            assert "ROOT_SCOPE_IN_USE" in await call(b, "ask_subagent", name="a", prompt="x")
+            assert "Another window" in await call(b, "subagent_status")
+            looker = site.open()
+            os.kill(looker.status()["holder"]["pid"], signal.SIGKILL)
+            assert "'a' ended with it" in await call(a, WAIT)
+            looker.until_free()
+            await call(a, "ask_subagent", name="a", prompt=site.script("back"))
+            assert "back" in await call(a, WAIT)
+
+    asyncio.run(main())
+
+
+class RawClient(Served):
+    def hear(self, line):
+        super().hear(line and line | {"type": "rpc"})
+
+    def rpc(self, method, number=None, **params):
+        message = {"jsonrpc": "2.0", "method": method, "params": params} | ({"id": number} if number else {})
+        self.write(json.dumps(message).encode() + b"\n")
+        return number and self.reply(number)["result"]
+
+    def begin(self):
+        self.rpc(
+            "initialize", 1, protocolVersion="2025-11-25", capabilities={}, clientInfo={"name": "t", "version": "1"}
+        )
+        self.rpc("notifications/initialized")
+        return self
+
+
+def test_a_cancellation_that_crosses_the_result_loses_no_report(site):
+    site.windows.append(client := RawClient([CALLBOARD, "mcp"], cwd=site.project, env=site.env).begin())
+    client.rpc("tools/call", 2, name="subagent", arguments={"name": "a", "prompt": site.script("the finding")})
+    assert "the finding" in str(client.rpc("tools/call", 3, name=WAIT))
+    client.rpc("notifications/cancelled", requestId=3)
+    assert "the finding" in str(client.rpc("tools/call", 4, name=WAIT))
+    client.close()
+
+
+def test_inside_a_subagent_it_offers_nothing(site):
+    environment = site.env | {"CALLBOARD_INSIDE_WORKER": "a history"}
+    site.windows.append(client := RawClient([CALLBOARD, "mcp"], cwd=site.project, env=environment).begin())
+    assert client.rpc("tools/list", 2)["tools"] == [] and client.descendants() == []
