@@ -3,8 +3,9 @@
 import shutil
 from contextlib import ExitStack, suppress
 
+from ...actors.errors import RefusedError
 from ...actors.records import walk
-from . import worktrees
+from . import owners, worktrees
 from .files import naming
 from .root import Root
 from .tree import TreeStore
@@ -14,13 +15,13 @@ def remove_root(root: Root) -> list[str]:
     """Delete the tree and Callboard's own session file. Returns the worktrees that are kept because they hold work."""
     store = TreeStore(root)
     with ExitStack() as locks, naming(root.folder):
+        locks.callback(store.lock_tree().release)
         if not root.hosted:
             locks.callback(store.begin_turn().release)
-        cycle = store.begin_cycle()
-        locks.callback(cycle.release)
-        for _, record, _ in walk(cycle.owners, lambda _: False):
-            if record.worktree and (root.worktrees / record.id).exists():
-                worktrees.close(record.worktree, root.worktrees / record.id)
+        with suppress(RefusedError):  # a damaged tree can be deleted too; all its worktrees are then kept
+            for _, record, _ in walk(owners.load(root).owners, lambda _: True):
+                if record.worktree and (root.worktrees / record.id).exists():
+                    worktrees.close(record.worktree, root.worktrees / record.id)
         with suppress(OSError):
             root.worktrees.rmdir()
         # The root's owner file goes first: after a kill, the rest is files that nothing refers to.

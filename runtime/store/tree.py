@@ -20,8 +20,11 @@ class TreeStore:
         self._signing = threading.Lock()
         self._own_signatures: dict[Path, Holder] = {}
 
+    def lock_tree(self) -> lock.HeldLock:
+        return self._take(self.root.tree_lock, _scope_in_use)
+
     def begin_cycle(self) -> HeldTree:
-        held = self._take(self.root.tree_lock, _scope_in_use)
+        held = self.lock_tree()
         try:
             return HeldTree(self.root, held, self._end_leftovers)
         except BaseException:
