@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack
 from typing import Any
 
 from pydantic_ai import Agent
-from pydantic_ai.capabilities import AbstractCapability, Caching
+from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.models import Model
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.toolsets import AbstractToolset
@@ -33,7 +33,7 @@ async def assemble(
     stack: AsyncExitStack,
 ) -> Agent[PathRules, Any]:
     services, policy = mount.services, mount.permissions.policy
-    capabilities = [*capabilities, tools.FILES, Caching()]
+    capabilities = [*capabilities, tools.FILES]
     judged = {*(tool.name for tool in mount.delegation_tools), "search_tools"}
     toolsets: list[AbstractToolset[Any]] = []
     mcp_tools: list[str] = []
@@ -51,7 +51,7 @@ async def assemble(
         _name_unknown_tools(
             (*(policy.allowed or ()), *(each for each in policy.denied if "*" not in each)), mcp_tools, link
         )
-    settings = ModelSettings(timeout=mount.stall_timeout_s)
+    settings = ModelSettings(timeout=mount.stall_timeout_s, cache=True)
     if thinking := mount.choice.thinking:
         settings["thinking"] = False if thinking == "off" else thinking
     return Agent(

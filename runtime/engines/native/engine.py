@@ -4,14 +4,15 @@ import asyncio
 import itertools
 import logging
 import warnings
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic_ai import Agent, AgentRun, RunContext
-from pydantic_ai.capabilities import Hooks
+from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import AgentRunError, OutputTokenLimitExceeded, UserError
-from pydantic_ai.messages import ModelResponse, PartDeltaEvent, PartStartEvent, TextPart, TextPartDelta
+from pydantic_ai.messages import ModelMessage, ModelResponse, PartDeltaEvent, PartStartEvent, TextPart, TextPartDelta
 from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.usage import UsageLimits
 from pydantic_ai.workspaces import LocalWorkspaceBackend
@@ -34,6 +35,19 @@ logger = logging.getLogger(__name__)
 
 _CUT_SHORT = Error("OUTPUT_LIMIT", "The model reached its output limit.")
 _NO_RUN = Error("SUBAGENT_NOT_STEERABLE", "Its model run has just ended.")
+
+
+@dataclass
+class _BeforeEachRequest(AbstractCapability[Any]):
+    """The library's `Hooks` would do, but it also wraps every event and tool call."""
+
+    hook: Callable[[list[ModelMessage]], Awaitable[None]]
+
+    async def before_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        await self.hook(ctx.messages)
+        return request_context
 
 
 class NativeEngine:
@@ -69,7 +83,7 @@ class NativeEngine:
         name, model = self._choose_model()
         await extensions.load(self._extensions, mount.services.extensions)
         capabilities = [
-            Hooks[Any](before_model_request=self._before_request),
+            _BeforeEachRequest(self._before_request),
             *self._extensions.capabilities,
             *long_work.capabilities(model, self._conversation.save_compaction),
             self._retries.capability(),
@@ -197,11 +211,10 @@ class NativeEngine:
         assert run.result and response
         return self._outcome(run.result.output, response)
 
-    async def _before_request(self, ctx: RunContext[Any], request: ModelRequestContext, /) -> ModelRequestContext:
+    async def _before_request(self, messages: list[ModelMessage]) -> None:
         await self._meter.begin_turn()
-        self._conversation.save_requests(ctx.messages, to_be_sent=True)
+        self._conversation.save_requests(messages, to_be_sent=True)
         self._retries.new_request()
-        return request
 
     async def _stream(self, node: Any, run: AgentRun[PathRules, Any]) -> None:
         pieces: list[str] = []

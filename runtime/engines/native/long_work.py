@@ -51,6 +51,12 @@ def _shorten(message: ModelMessage) -> ModelMessage:
     return replace(message, parts=list(map(shorten, message.parts))) if isinstance(message, ModelRequest) else message
 
 
+@dataclass
+class _Truncation(ToolOutputLimits[Any]):
+    def get_toolset(self) -> None:
+        """Nothing is spilled, so the tools that read a spill back would only cost time to build."""
+
+
 def capabilities(model: Model, save: Callable[[Sequence[ModelMessage]], None]) -> list[AbstractCapability[Any]]:
     window = model.context_window or _ASSUMED_WINDOW
     return [
@@ -59,5 +65,5 @@ def capabilities(model: Model, save: Callable[[Sequence[ModelMessage]], None]) -
         _SavedCompaction(
             keep_messages=2, keep_user_messages=True, tool_return_max_chars=_SHORT_RESULT_CHARS, save=save
         ),
-        ToolOutputLimits(bands=[Band(MAX_TOOL_OUTPUT_CHARS, Truncate(max_chars=MAX_TOOL_OUTPUT_CHARS // 2))]),
+        _Truncation(bands=[Band(MAX_TOOL_OUTPUT_CHARS, Truncate(max_chars=MAX_TOOL_OUTPUT_CHARS // 2))]),
     ]

@@ -1,0 +1,147 @@
+"""The same scenes for every contender, timed at the model server."""
+
+import itertools
+import re
+import threading
+import time
+from dataclasses import dataclass, field
+from statistics import median
+
+from harness.model import PATIENCE_S
+
+from .contenders import Callboard, pss_mib
+
+TURNS = 100
+
+
+@dataclass
+class Scene:
+    """The parent delegates to `children`. Each reads a file `reads` times and answers, once `may_answer` is set."""
+
+    number: int
+    children: int
+    reads: int = 0
+    before_delegating: object = None
+    may_answer: threading.Event = field(default_factory=threading.Event)
+    all_in: threading.Event = field(default_factory=threading.Event)
+    arrivals: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(0))
+    child_requests: list = field(default_factory=list)
+    asked_at = delegated_at = answered_at = all_in_at = None
+
+
+class Director:
+    def __init__(self, contender):
+        self.contender, self.scenes = contender, itertools.count()
+        contender.site.model.choose = self.choose
+        contender.site.file("note.txt", "A line of a small file.\n" * 10)
+
+    def begin(self, children, *, held=False, **options):
+        self.scene = Scene(next(self.scenes), children, **options)
+        if not held:
+            self.scene.may_answer.set()
+        return self.scene
+
+    def play(self, scene):
+        self.contender.prompt(f"PARENT {scene.number}")
+        return scene
+
+    def finish(self, scene):
+        scene.may_answer.set()
+        assert scene.all_in.wait(PATIENCE_S * 3), f"{self.contender.name} did not finish"
+        self.contender.rest()
+        return scene
+
+    def choose(self, seen):
+        scene, first = self.scene, next(text for role, text in seen.conversation if role == "user")
+        if "PARENT" not in first:
+            return self.as_child(scene, seen, re.search(r"CHILD (\S+)\.", first)[1])
+        if scene.asked_at is None:
+            scene.asked_at = seen.at
+            if scene.before_delegating:
+                scene.before_delegating()
+            if scene.children:
+                calls = [self.contender.delegate(f"CHILD {scene.number}-{each}.") for each in range(scene.children)]
+                scene.delegated_at = time.monotonic()
+                return calls
+        if not scene.children and len(scene.child_requests) < scene.reads:  # bare Pi does the reading itself
+            scene.child_requests.append(seen.at)
+            return self.contender.read
+        found = set(re.findall(rf"FINDING {scene.number}-\d+\.", seen.text("user", "tool")))
+        if len(found) == scene.children and not scene.all_in.is_set():
+            scene.all_in_at = seen.at
+            scene.all_in.set()
+        return "Noted."
+
+    def as_child(self, scene, seen, name):
+        scene.child_requests.append(seen.at)
+        scene.arrivals.release()
+        if len(seen.results) < scene.reads:
+            assert not seen.results or "small file" in seen.results[0], seen.results[0]
+            return self.contender.read
+        scene.may_answer.wait()
+        scene.answered_at = time.monotonic()
+        return f"FINDING {name}."
+
+
+def measure(contender, repeats):
+    """Milliseconds and MiB, by measure."""
+    director, samples = Director(contender), {}
+
+    def note(name, seconds):
+        samples.setdefault(name, []).append(seconds * 1000)
+
+    for launch in range(repeats + 1):  # the first fills the caches on disk
+        if launch:
+            contender.end()
+        scene, began = director.begin(0), time.monotonic()
+        contender.launch()
+        director.finish(director.play(scene))
+        if launch:
+            note("launch", scene.asked_at - began)
+    try:
+        if contender.delegates:
+            _delegation(director, note, repeats * 2)
+            samples["memory"] = [_memory(director)]
+            for children, times in ((8, repeats), (32, 1 if contender.name == "pi-subagents" else repeats)):
+                for _ in range(times):
+                    scene = director.finish(director.play(director.begin(children)))
+                    note(f"fan-out {children}", scene.all_in_at - scene.delegated_at)
+        for _ in range(repeats if contender.delegates else 1):
+            scene = director.finish(director.play(director.begin(int(contender.delegates), reads=TURNS)))
+            note("turn", (scene.child_requests[-1] - scene.child_requests[0]) / (len(scene.child_requests) - 1))
+    finally:
+        contender.end()
+    return {name: median(values) for name, values in samples.items()}
+
+
+def _delegation(director, note, repeats):
+    contender = director.contender
+
+    def without_spares():
+        contender.rest()
+        contender.end_spares()
+
+    # A real model takes a while over its reply, and the contender is at rest when that comes.
+    ways = {"delegation": contender.rest} | ({"no spare": without_spares} if isinstance(contender, Callboard) else {})
+    for name, before in ways.items():
+        for _ in range(repeats):
+            scene = director.play(director.begin(1, held=True, before_delegating=before))
+            assert scene.arrivals.acquire(timeout=PATIENCE_S)
+            contender.rest()
+            director.finish(scene)
+            note(name, scene.child_requests[0] - scene.delegated_at)
+            if name == "delegation":
+                note("report", scene.all_in_at - scene.answered_at)
+
+
+def _memory(director, children=8):
+    contender = director.contender
+    before = pss_mib(contender.processes())
+    scene = director.play(director.begin(children, held=True))
+    for _ in range(children):
+        assert scene.arrivals.acquire(timeout=PATIENCE_S)
+    for _ in range(2):
+        contender.rest()
+    during = pss_mib(contender.processes())
+    director.finish(scene)
+    return (during - before) / children

@@ -1,0 +1,139 @@
+"""How each contender is started, prompted and made to delegate."""
+
+import contextlib
+import itertools
+import time
+from pathlib import Path
+
+import psutil
+
+from harness.model import Use
+from harness.site import CALLBOARD, Served, write
+
+PEERS = Path(__file__).parents[2] / ".cache/peers"
+PI_BIN = PEERS.parent / "pi/bin"
+_names = itertools.count()
+
+
+def pss_mib(processes):
+    total = 0
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            total += process.memory_full_info().pss
+    return total / 2**20
+
+
+class Contender:
+    read = Use("read", path="note.txt")
+    delegates = True
+
+    def __init__(self, site):
+        self.site = site
+
+    def launch(self):
+        self.process = Served(self.command(), cwd=self.site.project, env=self.site.env)
+        self.site.windows.append(self.process)
+
+    def prompt(self, text):
+        self.process.send("prompt", message=text)
+
+    def processes(self):
+        """By the site's own HOME, because a detached child leaves the process tree."""
+        home = self.site.env["HOME"]
+        return [each for each in psutil.process_iter(["environ"]) if (each.info["environ"] or {}).get("HOME") == home]
+
+    def rest(self):
+        """Wait until all its processes have stopped using the processor."""
+        processes, used = self.processes(), None
+        for _ in range(100):
+            earlier, used = used, 0
+            for process in processes:
+                with contextlib.suppress(psutil.Error):
+                    used += sum(process.cpu_times()[:2])
+            if earlier is not None and abs(used - earlier) < 0.015:
+                return
+            time.sleep(0.25)
+
+    def end(self):
+        for process in self.processes():
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        self.process.kill()
+
+
+class Callboard(Contender):
+    name = "Callboard"
+
+    def command(self):
+        session = self.site.folder / f"{next(_names)}.jsonl"
+        return [CALLBOARD, "serve", "--root-agent", "--max-live", "64", "--session", session]
+
+    def prompt(self, text):
+        self.process.send("say", prompt=text)
+
+    def delegate(self, task):
+        return Use("subagent", name=f"child {next(_names)}", prompt=task)
+
+    def end_spares(self):
+        spares = [
+            keeper
+            for keeper in self.process.fork_server().children()
+            if not any(file.path.endswith(".lock") for file in keeper.open_files())
+        ]
+        for keeper in spares:
+            keeper.terminate()
+        psutil.wait_procs(spares)
+
+
+class BarePi(Contender):
+    name, package, delegates = "bare Pi", None, False
+
+    def command(self):
+        folder, site = self.site.folder / "pi", self.site
+        provider = {"baseUrl": f"{site.model.url}/v1", "api": "openai-completions", "apiKey": "x"}
+        write(folder / "models.json", {"providers": {"local": provider | {"models": [{"id": "scripted"}]}}})
+        packages = [str(PEERS / "node_modules" / self.package)] if self.package else []
+        write(folder / "settings.json", {"packages": packages, "defaultProvider": "local", "defaultModel": "scripted"})
+        unbatched = {"globalConcurrencyLimit": 64, "completionBatch": {"enabled": False}}
+        write(folder / "extensions/subagent/config.json", unbatched)
+        write(folder / "subagents.json", {"maxConcurrent": 64})
+        site.env |= {"PI_CODING_AGENT_DIR": str(folder), "PI_OFFLINE": "1", "PATH": f"{PI_BIN}:{site.env['PATH']}"}
+        site.env["TMPDIR"] = str(site.folder)
+        return [PI_BIN / "pi", "--mode", "rpc", "--model", "local/scripted"]
+
+    def prompt(self, text):
+        self.process.send("prompt", message=text, streamingBehavior="followUp")
+
+
+class PiSubagents(BarePi):
+    name, package, delegates = "pi-subagents", "pi-subagents", True
+
+    def delegate(self, task):
+        return Use("subagent", agent="delegate", task=task, **{"async": True})
+
+
+class Tintinweb(BarePi):
+    name, package, delegates = "tintinweb", "@tintinweb/pi-subagents", True
+
+    def delegate(self, task):
+        return Use("Agent", subagent_type="general-purpose", description="bench", prompt=task, run_in_background=True)
+
+
+class DeepAgents(Contender):
+    name, read = "deepagents", Use("read_file", file_path="/note.txt")
+
+    def command(self):
+        return [PEERS / "venv/bin/python", "-P", Path(__file__).with_name("python_peers.py"), self.name]
+
+    def delegate(self, task):
+        return Use("task", description=task, subagent_type="general-purpose")
+
+
+class OpenAiAgents(DeepAgents):
+    name, read = "openai-agents", Contender.read
+
+    def delegate(self, task):
+        return Use("child", input=task)
+
+
+ALL = (Callboard, PiSubagents, BarePi, Tintinweb, DeepAgents, OpenAiAgents)
