@@ -33,7 +33,7 @@ def report_text(report: Report) -> str:
 def answer_text(name: str, offset: int, answer: Answer) -> str:
     head = f"Subagent {name!r} is {answer.state}."
     if answer.state in ("opening", "running"):
-        head += " Its report will come when it is done. So far:"
+        head += " It is not done yet. So far:"
     return _page(head, answer.text or "(no text)", name, offset)
 
 

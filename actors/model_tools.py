@@ -146,7 +146,7 @@ def after_waiting(running: Collection[str], unread: int) -> str:
         return f"{unread} more report(s) have come. Call {WAIT.name} again."
     if running:
         return f"Still running: {clip(', '.join(map(repr, sorted(running))), 2000)}. Call {WAIT.name} again."
-    return "No subagent of yours is left running here."
+    return "No subagent is left running here. subagent_status lists them all, and subagent_result reads any answer."
 
 
 # From a call to a request, and from its reply to a result

@@ -77,7 +77,7 @@ def test_roles_and_doctor_name_what_is_wrong(site):
     assert healthy.returncode == 0 and "OPENAI_API_KEY" in healthy.stdout and "key-for" not in healthy.stdout
     site.settings(max_depth="deep")
     (checks,) = as_json(site, "doctor", "--model", "google:gemini")
-    assert [check["name"] for check in checks if check["state"] == "problem"] == ["settings", "keys"]
+    assert [check["name"] for check in checks if check["state"] == "problem"] == ["settings", "model", "keys"]
     assert site.command("doctor").returncode == 1
 
 

@@ -6,6 +6,7 @@ import json
 import os
 
 from textual import events
+from textual.app import App
 
 from callboard.runtime.hosts.terminal import questions
 from callboard.runtime.hosts.terminal.launch import Picker
@@ -20,7 +21,7 @@ def piloted(test):
     def run(site, monkeypatch):
         for name, value in site.env.items():
             monkeypatch.setenv(name, value)
-        monkeypatch.setattr(questions, "PAUSE_BEFORE_KEYS_S", 0)
+        monkeypatch.setattr(questions, "DEAF_FOR_S", 0)
         asyncio.run(test(site, monkeypatch))
 
     return run
@@ -49,6 +50,7 @@ async def test_chat_streaming_folds_steering_history_and_escape(site, monkeypatc
         await me.press("escape")
         await me.sees("Stopped.", "before this was read")
         assert me.app.editor.text == "o\nk" and me.screen.count("Half a thought") == 1
+        await me.until(lambda: "▌ k" not in me.screen)
         assert [agent.state for agent in me.app.status.agents] == ["running"]
         child.release()
         await me.sees("report from 'scout'", "the child's finding", "The report woke me.", "tree: free")
@@ -79,8 +81,11 @@ async def test_watching_steering_stopping_and_asking_a_subagent(site, monkeypatc
         assert me.app.editor.text == "not my child"
         await me.click("TreeView", offset=(5, 2))
         await me.sees("Watching lead ·")
+        await me.sends("never read")
+        await me.until(lambda: all(each.name != "_send" for each in me.app.workers))
         await me.click("#stop")
-        await me.sees("lead · interrupted", "tree: free")
+        await me.sees("lead · interrupted", "tree: free", "before this was read")
+        assert me.app.editor.text == "never read"
         await me.sends(site.script("Back again."))
         await me.sees("Back again.")
         await me.press("escape")
@@ -95,17 +100,16 @@ async def test_approvals_hide_nothing_and_can_be_remembered(site, monkeypatch):
     async with terminal(site) as me:
         await me.sends(site.script(Use("subagent", name="worker", prompt=child), "Delegated."))
         await me.sees("Subagent worker wants to run", "bash: touch no", "Always in this window")
-        monkeypatch.setattr(questions, "PAUSE_BEFORE_KEYS_S", 3600)
-        await me.press("y", "a", "enter")  # the rest of a sentence
-        monkeypatch.setattr(questions, "PAUSE_BEFORE_KEYS_S", 0)
+        await me.press("y", "a", "left", "enter", "tab", "s", "enter", "escape")  # the rest of a sentence, then no
+        assert me.app.editor.text == "yas"
         await me.sees("touch padded", "There is more")
-        await me.press("y", *["pagedown"] * 8)
+        await me.press("ctrl+y", *["pagedown"] * 8)
         await me.sees("touch tail # \\x1b[2K\\r[conceal]x")
         assert os.listdir(site.project) == []
-        await me.press("y")
+        await me.press("ctrl+y")
         await me.sees("echo >> again")
         await me.pause()
-        await me.click("#a")
+        await me.click("#always")
         await me.sees("All asked.")
     assert sorted(os.listdir(site.project)) == ["again", "padded", "tail"]
     assert (site.project / "again").read_text() == "\n\n"
@@ -125,7 +129,7 @@ async def test_a_withdrawn_question_goes_and_quitting_with_work_running_asks(sit
         await me.press("ctrl+q")
         await me.sees("Work is running")
         await me.pause()
-        await me.press("y")
+        await me.press("ctrl+y")
         await me.until(lambda: me.app._exit)
     assert me.app.return_value is None
 
@@ -156,13 +160,24 @@ async def test_the_trust_question_comes_once(site, monkeypatch):
     async with terminal(site) as me:
         await me.sees("Trust this project?", ".callboard/settings.json")
         await me.pause()
-        await me.press("a")
+        await me.press("ctrl+o")
         await me.until(lambda: "Trust" not in me.screen)
     async with terminal(site) as me:
         task = site.script(Use("subagent", name="a", prompt="x"), "Answered.")
         await me.sends(task)
         await me.sees("Answered.")
         assert "DEPTH_LIMIT" in task.last.results[0]
+
+
+@piloted
+async def test_resting_the_mouse_on_a_table_reads_no_markup(site, monkeypatch):
+    async with terminal(site) as me:
+        await me.sends(site.script("| path |\n| --- |\n| [/etc/passwd] |"))
+        await me.sees("[/etc/passwd]")
+        await me.until(lambda: not me.app.replying)
+        await me.hover(me.app.query(".cell").last())
+        await me.pause(App.TOOLTIP_DELAY * 2)
+        assert not me.app.query_one("Tooltip").display
 
 
 @piloted
@@ -175,12 +190,16 @@ async def test_a_long_history_draws_only_its_end_and_text_stays_text(site, monke
     open_root(site.session, str(site.project))
     lines = [entry("response", "text", f"Message {number}.") for number in range(5000)]
     lines.append(entry("request", "user-prompt", "[@click=app.quit]me[/] \x1b[31m"))
-    lines.append(entry("response", "text", "[bold]x[/] <b>y</b> [link](http://a.invalid) &#x202e; \x1b]52;c;\x07"))
+    lines.append(
+        entry(
+            "response", "text", "__init__.py 2*3*4 [bold]x[/] <b>y</b> [link](http://a.invalid) &#x202e; \x1b]52;c;\x07"
+        )
+    )
     with site.session.open("a") as session:
         session.write("\n".join(lines) + "\n")
     async with terminal(site) as me:
         await me.sees("Message 4999.", "[@click=app.quit]me[/] \\x1b[31m")
-        await me.sees("[bold]x[/] <b>y</b> [link](http://a.invalid) &#x202e; \\x1b]52;c;\\x07")
+        await me.sees("__init__.py 2*3*4 [bold]x[/] <b>y</b> [link](http://a.invalid) &#x202e;", "\\x1b]52;c;\\x07")
         assert len(me.app.chat.children) < 40
         me.app.post_message(events.Paste("pasted\r\x1b[2J"))
         await me.until(lambda: me.app.editor.text == "pasted\n\\x1b[2J")

@@ -11,6 +11,7 @@ from typing import Literal
 from msgspec import Struct
 
 from ...actors.errors import RefusedError
+from ..engines.providers import problem_with_model
 from ..project import models, services
 from ..project.projects import Projects, own_things
 from ..project.settings import Settings
@@ -55,7 +56,12 @@ def _checks(directory: str, flag: str | None) -> Iterator[Check]:
     if bad := [file.name for file in projects.role_files(directory).values() if file.role is None]:
         yield Check("roles", "note", f"Refused: {', '.join(bad)}. `callboard roles` says why.")
     model = models.default_model(flag, settings)
-    yield Check("model", "ok", model) if model else Check("model", "problem", models.NO_MODEL)
+    if model is None:
+        yield Check("model", "problem", models.NO_MODEL)
+    elif problem := problem_with_model(model):
+        yield Check("model", "problem", f"{model}. {problem}")
+    else:
+        yield Check("model", "ok", model)
     yield _keys(model)
     bash, git = shutil.which("bash"), shutil.which("git")
     yield Check("bash", "ok" if bash else "problem", bash or "Missing. The bash tool needs it.")

@@ -16,7 +16,7 @@ def remove_root(root: Root) -> list[str]:
     store = TreeStore(root)
     with ExitStack() as locks, naming(root.folder):
         locks.callback(store.lock_tree().release)
-        if not root.hosted:
+        if not root.hosted and root.session_file.exists():
             locks.callback(store.begin_turn().release)
         with suppress(RefusedError):  # a damaged tree can be deleted too; all its worktrees are then kept
             for _, record, _ in walk(owners.load(root).owners, lambda _: True):

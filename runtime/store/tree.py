@@ -10,7 +10,7 @@ from ...actors.model_text import children_text
 from ...actors.records import Record, walk
 from . import history, lock, owners
 from .cycle import EndLeftovers, HeldTree
-from .files import make_folder, naming
+from .files import damaged, make_folder, naming
 from .root import Root
 
 
@@ -34,6 +34,8 @@ class TreeStore:
     def begin_turn(self) -> lock.HeldLock:
         if self.root.hosted:
             raise RefusedError("INVALID_ARGUMENT", "This session belongs to a host, which runs its root agent itself.")
+        if not self.root.session_file.exists():
+            raise damaged(self.root.session_file, "has been deleted or moved. Open another session to go on.")
         return self._take(self.root.turn_lock, _turn_in_use)
 
     def _take(self, path: Path, refusal: Callable[[Holder | None], RefusedError]) -> lock.HeldLock:

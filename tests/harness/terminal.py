@@ -14,6 +14,7 @@ from .model import PATIENCE_S
 class Person:
     def __init__(self, pilot):
         self.app, self.press, self.click, self.pause = pilot.app, pilot.press, pilot.click, pilot.pause
+        self.hover = pilot.hover
 
     @property
     def screen(self):
@@ -39,5 +40,5 @@ async def terminal(site, size=(80, 24), **options):
     """The caller has put the site's environment in place."""
     root = open_root(site.session, str(site.project))
     app = WindowApp(Options(site.session, cwd=site.project, **options), root)
-    async with app.run_test(size=size) as pilot:
+    async with app.run_test(size=size, tooltips=True) as pilot:
         yield Person(pilot)

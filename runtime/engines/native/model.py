@@ -11,10 +11,9 @@ from pydantic_ai.models import Model, infer_model
 from pydantic_ai.providers import Provider, infer_provider, infer_provider_class
 
 from ....actors.errors import RefusedError, describe
+from ..providers import EXTRAS, problem_with_model
 
 SCRIPTED = "scripted:demo"
-
-_EXTRAS = ("bedrock", "cohere", "google", "groq", "huggingface", "mistral", "xai")
 
 
 @cache
@@ -28,15 +27,10 @@ def build_model(name: str, **provider_options: Any) -> Model:
         from .scripted import demo_model
 
         return demo_model()
-    provider, _, model_name = name.partition(":")
-    if not model_name:
-        raise _unavailable(name, "Name it as PROVIDER:MODEL, such as anthropic:claude-sonnet-5-5 or openai-chat:NAME.")
+    if problem := problem_with_model(name):
+        raise _unavailable(name, problem)
     try:
         return _strict_about_endings(infer_model(name, lambda kind: _provider(kind, provider_options)))
-    except ImportError as error:
-        extra = next((extra for extra in _EXTRAS if extra in provider), None)
-        advice = f"It needs the {extra} extra: in Callboard's source folder, run pip install '.[{extra}]'"
-        raise _unavailable(name, advice if extra else str(error)) from None
     except (UserError, ValueError) as error:
         # The library goes on to advise on its own Python API, which is of no use here.
         raise _unavailable(name, str(error).partition(" or pass it via")[0].partition(" To try ")[0]) from None
@@ -53,7 +47,7 @@ def _provider(kind: str, options: dict[str, Any]) -> Provider[Any]:
         return infer_provider(kind)
     provider_class: Any = infer_provider_class(kind)
     takes_client = "http_client" in inspect.signature(provider_class.__init__).parameters
-    if takes_client and kind not in _EXTRAS and "http_client" not in options:
+    if takes_client and kind not in EXTRAS and "http_client" not in options:
         options = options | {"http_client": httpx2.AsyncClient(verify=tls_context(), timeout=600)}
     provider: Provider[Any] = provider_class(**options)
     return provider

@@ -23,6 +23,11 @@ logger = logging.getLogger(__name__)
 _CHAT = {"id": "1", "created": 1, "model": "m", "object": "chat.completion.chunk"}
 _RESPONSE = {"id": "1", "created_at": 1, "model": "m", "object": "response", "output": [], "tools": []}
 _TOKENS = {"input_tokens": 1, "output_tokens": 1}
+_DETAILS = {
+    "total_tokens": 2,
+    "input_tokens_details": {"cached_tokens": 0},
+    "output_tokens_details": {"reasoning_tokens": 0},
+}
 _STREAMS: dict[str, list[dict[str, Any]]] = {
     "completions": [
         _CHAT | {"choices": [{"index": 0, "delta": {"role": "assistant", "content": "ok"}}]},
@@ -33,7 +38,7 @@ _STREAMS: dict[str, list[dict[str, Any]]] = {
     "responses": [
         {"type": "response.created", "response": _RESPONSE | {"status": "in_progress"}},
         {"type": "response.output_text.delta", "item_id": "1", "output_index": 0, "content_index": 0, "delta": "ok"},
-        {"type": "response.completed", "response": _RESPONSE | {"status": "completed"}},
+        {"type": "response.completed", "response": _RESPONSE | {"status": "completed", "usage": _TOKENS | _DETAILS}},
     ],
     "messages": [
         {"type": "message_start", "message": {"id": "1", "type": "message", "model": "m", "usage": _TOKENS}},
@@ -64,10 +69,11 @@ def prepare(model: str | None, *, mcp: bool, scratch: str | None = None) -> None
 
 def _answer(request: httpx2.Request) -> httpx2.Response:
     events = _STREAMS[request.url.path.rpartition("/")[2]]
+    name = encode(_model.partition(":")[2])  # the real one, so that its price is looked up
     body = b"".join(
         b"event: %b\ndata: %b\n\n" % (each.get("type", "message").encode(), encode(each)) for each in events
     )
-    return httpx2.Response(200, content=body, headers={"content-type": "text/event-stream"})
+    return httpx2.Response(200, content=body.replace(b'"m"', name), headers={"content-type": "text/event-stream"})
 
 
 def _model_in_memory(name: str) -> Model:

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from importlib.metadata import version
-from typing import Any
+from typing import Annotated, Any
 
 import anyio
 import msgspec
@@ -37,7 +37,7 @@ _MOST_ROUNDS = 8
 
 
 class _Wait(msgspec.Struct, forbid_unknown_fields=True):
-    timeout_s: float | None = None
+    timeout_s: Annotated[float, msgspec.Meta(ge=0, le=86400)] | None = None
 
 
 class _Round(msgspec.Struct):
@@ -50,6 +50,7 @@ class Host:
         self._options = options
         self.mailroom = Mailroom()
         self._window: AsyncWindow | None = None
+        self._eliciting = False
         self._opening = asyncio.Lock()
         self._watcher: asyncio.Task[None] | None = None
 
@@ -122,13 +123,19 @@ class Host:
         mailroom, began, this_round = self.mailroom, time.monotonic(), _round_of(call)
         if mailroom.dialog and (given := (call.input_responses or {}).get(str(mailroom.dialog[0].dialog))):
             mailroom.answer(elicitation.answer(mailroom.dialog[0], given))
-        while await self._running() and not mailroom.reports and (left := this_round.deadline - time.time()) > 0:
-            if mailroom.dialog is None:
+        while await self._running() and not mailroom.reports:
+            if mailroom.dialog is None or self._eliciting:
+                if (left := this_round.deadline - time.time()) <= 0:
+                    break
                 await context.session.report_progress(time.monotonic() - began, message=mailroom.activity or None)
-                if not (mailroom.reports or mailroom.dialog):
+                if not mailroom.reports and (mailroom.dialog is None or self._eliciting):
                     await mailroom.change(min(left, _PROGRESS_EVERY_S))
             elif context.protocol_version < _FIRST_WITHOUT_SERVER_REQUESTS:
-                await self._elicit(context)
+                self._eliciting = True  # so that a parallel wait does not put the same question
+                try:
+                    await self._elicit(context)
+                finally:
+                    self._eliciting = False
             elif this_round.number < _MOST_ROUNDS:
                 dialog, _ = mailroom.dialog
                 return types.InputRequiredResult(

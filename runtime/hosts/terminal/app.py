@@ -1,7 +1,9 @@
 """The window's screen, and the translation between it and the supervisor's messages."""
 
 import asyncio
+import time
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -32,11 +34,13 @@ from .transcript_view import TranscriptView
 from .tree_view import TreeView
 
 LOOK_EVERY_S = 0.25
+LINE_STAYS_S = 15
 
 
 class WindowApp(App[RefusedError | None]):
     CSS_PATH = "app.tcss"
     ENABLE_COMMAND_PALETTE = False
+    TOOLTIP_DELAY = 1e9  # never: a Markdown table hands its cells to a tooltip, which reads them as markup
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape", "leave", "Back to chat"),
         Binding("escape", "interrupt", "Stop reply"),
@@ -45,7 +49,7 @@ class WindowApp(App[RefusedError | None]):
         Binding("pageup", "page(-1)", show=False, priority=True),
         Binding("pagedown", "page(1)", show=False, priority=True),
         Binding("ctrl+q", "quit", "Quit", priority=True),
-        Binding("ctrl+c", "quit", show=False),
+        Binding("ctrl+c", "clear_or_quit", show=False),
     ]
 
     def __init__(self, options: Options, root: Root, log: IO[Any] | None = None) -> None:
@@ -59,6 +63,8 @@ class WindowApp(App[RefusedError | None]):
         self._activity, self._model = "", options.model or ""
         self._last_look: object = None
         self._offered: object = None
+        self._said_at = 0.0
+        self._own_steers: set[tuple[str, str]] = set()
         self.editor, self.agents, self.chat = Editor(), TreeView(), TranscriptView(str(root.session_file))
         self.watching: TranscriptView | None = None
         self.top, self.line, self._about = Static(id="holder"), Static(id="line"), Static(id="about")
@@ -119,11 +125,11 @@ class WindowApp(App[RefusedError | None]):
         if self._options.trust or not things or Projects(self._root.home, lambda _: None).trusted(directory):
             return self._options
         body = f"{project}\n\nIt has its own {', '.join(things)}. These can run code as you. Load them?"
-        choices = [Choice("y", "Only in this window"), Choice("a", "Always")]
+        choices = [Choice("yes", "Only in this window"), Choice("always", "Always")]
         answer = await self._put(Question("Trust this project?", body, choices))
-        if answer == "a":
+        if answer == "always":
             set_trust(self._root.home, project, trusted=True)
-        return replace(self._options, trust=True, cwd=directory) if answer == "y" else self._options
+        return replace(self._options, trust=True, cwd=directory) if answer == "yes" else self._options
 
     async def _ask(self, request: Request) -> messages.Reply:
         await self._opened.wait()
@@ -154,7 +160,10 @@ class WindowApp(App[RefusedError | None]):
                 self.replying, self._activity, self._model = True, activity, model
                 if activity != "writing":
                     self.chat.end_stream()
-            case messages.Report(text=text):
+            case messages.Report(name, text=text, unread_steers=unread):
+                own = [steer for steer in unread if (name, steer) in self._own_steers]
+                self._own_steers = {steer for steer in self._own_steers if steer[0] != name}
+                self._give_back(own, self.watching if self.agents.watched == (name,) else None)
                 self.chat.catch_up()
                 if not any(item.text == text for item in self.chat.items[-3:]):
                     self.chat.show_early(Item("report", text))
@@ -165,9 +174,15 @@ class WindowApp(App[RefusedError | None]):
                 self.chat.end_stream()
                 if error:
                     self.chat.note("Stopped." if error.code == "ABORTED" else f"{error.code}: {error.message}")
-                if unread:
-                    self.editor.give_back("\n".join(unread))
-                    self.say("The reply ended before this was read.")
+                self._give_back(unread, self.chat)
+
+    def _give_back(self, unread: Sequence[str], view: TranscriptView | None) -> None:
+        if view:
+            for text in unread:
+                view.take_back(text)
+        if unread:
+            self.editor.give_back("\n".join(unread))
+            self.say("The run ended before this was read.")
 
     async def _keep_looking(self) -> None:
         """Other windows announce nothing, so their work is seen by looking at the files."""
@@ -186,6 +201,8 @@ class WindowApp(App[RefusedError | None]):
                 self.chat.catch_up()
             if self.watching:
                 self.watching.catch_up()
+            if self.line.display and time.monotonic() > self._said_at + LINE_STAYS_S:
+                self.say("")
             await asyncio.sleep(LOOK_EVERY_S)
 
     async def _answer(self, dialog: Dialog) -> bool | str | Respond | None:
@@ -195,12 +212,14 @@ class WindowApp(App[RefusedError | None]):
                 Question(f"{asker} asks", dialog.title, (), dialog.options, typed=dialog.kind == "input")
             )
         choices = (
-            [Choice("y", "Once"), Choice("a", "Always in this window")] if dialog.approval else [Choice("y", "Yes")]
+            [Choice("yes", "Once"), Choice("always", "Always in this window")]
+            if dialog.approval
+            else [Choice("yes", "Yes")]
         )
         answer = await self._put(
             Question(f"{asker} {'wants to run' if dialog.approval else 'asks'}", dialog.title, choices)
         )
-        return Respond(dialog.dialog, answer is not None, remember=answer == "a")
+        return Respond(dialog.dialog, answer is not None, remember=answer == "always")
 
     async def _put(self, question: Question) -> str | None:
         answer: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
@@ -216,6 +235,7 @@ class WindowApp(App[RefusedError | None]):
     def say(self, text: str) -> None:
         self.line.update(Content(one_line(text)))
         self.line.display = bool(text)
+        self._said_at = time.monotonic()
 
     def on_editor_sent(self, sent: Editor.Sent) -> None:
         self.say("")
@@ -223,18 +243,18 @@ class WindowApp(App[RefusedError | None]):
 
     @work
     async def _send(self, text: str, view: TranscriptView, path: AgentPath | None) -> None:
-        item = Item("prompt", text)
         view.anchor()
-        shown = view.show_early(item)
+        view.show_early(Item("prompt", text))
         try:
             if path is None:
                 self._activity = self._activity if self.replying else "starting"
                 await self._ask(Say(text))
             else:
                 agent, name = self.agents.find(path), self._own_child(path)
+                self._own_steers.add((name, text))
                 await self._ask(Steer(name, text) if agent and agent.state == "running" else Ask(name, prompt=text))
         except RefusedError as refusal:
-            view.take_back(item, shown)
+            view.take_back(text)
             self.editor.give_back(text)
             self.say(refusal.message)
 
@@ -295,6 +315,12 @@ class WindowApp(App[RefusedError | None]):
         except RefusedError as refusal:
             self.say(refusal.message)
 
+    def on_question_typed_on(self, typed: Question.TypedOn) -> None:
+        self.editor.insert(typed.text)
+
+    def action_clear_or_quit(self) -> None:
+        self.editor.set_aside() if self.editor.text else self._quit()
+
     async def action_quit(self) -> None:
         self._quit()
 
@@ -309,7 +335,7 @@ class WindowApp(App[RefusedError | None]):
                 body = (
                     "Work is running, and quitting stops it. Subagents keep their histories, and can be asked to go on."
                 )
-                if await self._put(Question("Quit?", body, [Choice("y", "Quit")])) is None:
+                if await self._put(Question("Quit?", body, [Choice("yes", "Quit")])) is None:
                     return
         self.say("Closing…")
         self._leaving.set()

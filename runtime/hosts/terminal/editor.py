@@ -33,11 +33,16 @@ class Editor(TextArea):
             self._send() if event.key == "enter" else self.action_new_line()
 
     def _send(self) -> None:
+        if text := self.set_aside():
+            self.post_message(self.Sent(text))
+
+    def set_aside(self) -> str:
+        """Empty the editor. Its text is still a key away."""
         if text := self.text.strip():
             self.earlier.append(text)
-            self._steps_back = 0
-            self.clear()
-            self.post_message(self.Sent(text))
+        self._steps_back = 0
+        self.clear()
+        return text
 
     def action_new_line(self) -> None:
         self.insert("\n")

@@ -71,5 +71,5 @@ def open_window(options: Options, *, latest: bool, pick: bool) -> None:
             raise refusal
     if app.return_code:
         sys.exit(app.return_code)
-    if root.identity_file.exists():
+    if root.identity_file.exists() and catalog.can_be_continued(root):
         print(f"To come back: callboard --continue, or callboard --session {root.key[: catalog.ID_CHARS]}")

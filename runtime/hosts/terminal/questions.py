@@ -3,43 +3,52 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.content import Content
+from textual.message import Message
 from textual.screen import ModalScreen
 from textual.widgets import Button, Input, OptionList, Static
 
 from ..terminal_text import inert, one_line
 
-PAUSE_BEFORE_KEYS_S = 0.5
-"""A question can appear in the middle of a sentence, whose next letter is not an answer."""
+DEAF_FOR_S = 0.4
+"""A key that was meant for the previous question is no answer to this one."""
 
 
 @dataclass(frozen=True)
 class Choice:
-    key: str
+    """Its key is not a letter, because a question can appear in the middle of a sentence."""
+
+    id: Literal["yes", "always", "no"]
     label: str
 
 
-NO = Choice("n", "No")
+_KEYS = {"yes": ("ctrl+y", "^y"), "always": ("ctrl+o", "^o"), "no": ("escape", "Esc")}
+NO = Choice("no", "No")
 
 
 class Question(ModalScreen[str | None]):
-    """Gives a choice's key, a picked option or typed text. No, Esc and a stray Enter all give `None`."""
+    """Gives a choice's id, a picked option or typed text. No gives `None`."""
 
+    AUTO_FOCUS = "OptionList, Input"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape", "dismiss(None)", "No"),
-        Binding("left", "app.focus_previous", show=False),
-        Binding("right", "app.focus_next", show=False),
-        Binding("up", "read(-1)", show=False),
-        Binding("down", "read(1)", show=False),
-        Binding("pageup", "read(-8)", show=False),
-        Binding("pagedown", "read(8)", show=False),
+        Binding("up", "read_line(-1)", show=False),
+        Binding("down", "read_line(1)", show=False),
+        Binding("pageup", "read_page(-1)", show=False),
+        Binding("pagedown", "read_page(1)", show=False),
     ]
+
+    @dataclass
+    class TypedOn(Message):
+        """The user is still writing the message that this question interrupted."""
+
+        text: str
 
     def __init__(
         self,
@@ -55,7 +64,7 @@ class Question(ModalScreen[str | None]):
         self._body = VerticalScroll(Static(Content(inert(body).expandtabs(4))), classes="body", can_focus=False)
         self._more = Static("There is more: scroll to the end (↓, PgDn) before you say yes.", classes="more")
         self._read_whole = self._withdrawn = False
-        self._last_key = time.monotonic()
+        self._shown_at = time.monotonic()
 
     def compose(self) -> ComposeResult:
         with Vertical():
@@ -68,11 +77,10 @@ class Question(ModalScreen[str | None]):
                 yield Input()
             with Horizontal():
                 for choice in (*self._choices, NO):
-                    label = Content(f"{choice.label} ({choice.key})" if self._choices else "Cancel (Esc)")
-                    yield Button(label, id=choice.key, compact=True, disabled=choice is not NO)
+                    label = Content(f"{choice.label} ({_KEYS[choice.id][1]})")
+                    yield Button(label, id=choice.id, compact=True, disabled=choice is not NO)
 
     def on_mount(self) -> None:
-        self.query("OptionList, Input, #n").first().focus()
         self.watch(self._body, "scroll_y", self._check_read, init=False)
         self.watch(self._body, "virtual_size", self._check_when_drawn)
 
@@ -84,7 +92,7 @@ class Question(ModalScreen[str | None]):
         self._read_whole |= self._body.size.height > 0 and self._body.scroll_y >= self._body.max_scroll_y
         self._more.display = bool(self._choices) and not self._read_whole
         for button in self.query(Button):
-            button.disabled = not self._read_whole and button.id != NO.key
+            button.disabled = not self._read_whole and button.id != NO.id
 
     def withdraw(self) -> None:
         """Only the top screen can be dismissed, so one that is covered goes when it is uncovered."""
@@ -96,18 +104,22 @@ class Question(ModalScreen[str | None]):
         if self._withdrawn:
             self.withdraw()
 
-    def action_read(self, lines: int) -> None:
-        self._body.scroll_relative(y=lines, animate=False)
+    def action_read_line(self, direction: int) -> None:
+        self._body.scroll_relative(y=direction, animate=False)
+
+    def action_read_page(self, direction: int) -> None:
+        self.action_read_line(direction * self._body.size.height)
 
     def on_key(self, event: events.Key) -> None:
-        paused = time.monotonic() - self._last_key >= PAUSE_BEFORE_KEYS_S
-        if event.is_printable:
-            self._last_key = time.monotonic()
-        if paused and self._choices and event.key in (choice.key for choice in (*self._choices, NO)):
-            self.query_one(f"#{event.key}", Button).press()
+        chosen = next((choice for choice in self._choices if event.key == _KEYS[choice.id][0]), None)
+        if chosen and time.monotonic() - self._shown_at >= DEAF_FOR_S:
+            self.query_one(f"#{chosen.id}", Button).press()
+        elif self._choices and event.is_printable and event.character:
+            self.set_focus(None)  # so that the Enter at the end of the sentence presses nothing
+            self.post_message(self.TypedOn(event.character))
 
     def on_button_pressed(self, event: Button.Pressed) -> None:
-        self.dismiss(None if event.button.id == NO.key else event.button.id)
+        self.dismiss(None if event.button.id == NO.id else event.button.id)
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         self.dismiss(self._options[event.option_index])

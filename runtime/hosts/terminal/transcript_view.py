@@ -1,9 +1,11 @@
 """A conversation as it grows. Only its end is drawn, so its length does not slow the window."""
 
-from collections import Counter, deque
+import re
+from collections import deque
 from typing import ClassVar
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_inline import StateInline
 from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
 from textual.content import Content
@@ -17,6 +19,7 @@ from .. import formats
 from ..terminal_text import inert
 
 PAGE = 30
+_CODE_LIKE = re.compile(r"_+|(?<=\w)\*(?=\w)")
 _MOST_DRAWN = 4 * PAGE
 _MOST_CHARS = 20_000
 _MOST_MARKDOWN_LINES = 150
@@ -31,7 +34,18 @@ def plain(text: str, style: str = "") -> Content:
 
 def _parser() -> MarkdownIt:
     """Formatting only. HTML, links, images and entities could hide text or bring back what `inert` took out."""
-    return MarkdownIt("js-default").disable(["link", "image", "autolink", "reference", "entity"])
+    parser = MarkdownIt("js-default").disable(["link", "image", "autolink", "reference", "entity"])
+    parser.inline.ruler.before("emphasis", "code_like", _keep_code_like)
+    return parser
+
+
+def _keep_code_like(state: StateInline, silent: bool) -> bool:
+    """`__init__.py` and `2*3*4` are not emphasis."""
+    found = _CODE_LIKE.match(state.src, state.pos)
+    if found:
+        state.pending += "" if silent else found[0]
+        state.pos = found.end()
+    return found is not None
 
 
 def markdown(text: str) -> Markdown:
@@ -71,7 +85,7 @@ class TranscriptView(VerticalScroll):
         self.items: list[Item] = []
         self._transcript: Transcript | None = Transcript(path)
         self._first_drawn = 0
-        self._shown_early: Counter[str] = Counter()
+        self._shown_early: list[tuple[Item, Widget]] = []
         self._open_calls: deque[Fold] = deque()
         self._earlier = Button("Show earlier messages", compact=True, classes="earlier")
         self._live: Markdown | None = None
@@ -103,23 +117,26 @@ class TranscriptView(VerticalScroll):
             self.note(problem)
 
     def _was_shown_early(self, item: Item) -> bool:
-        early = item.kind in ("prompt", "steer", "report") and self._shown_early[item.text] > 0
-        self._shown_early[item.text] -= early
-        self._shown_early += Counter()  # drops the zeros
-        return early
+        return item.kind in ("prompt", "steer", "report") and self._forget_early(item.text) is not None
 
-    def show_early(self, item: Item) -> Widget:
+    def _forget_early(self, text: str) -> tuple[Item, Widget] | None:
+        found = next((each for each in self._shown_early if each[0].text == text), None)
+        if found:
+            self._shown_early.remove(found)
+        return found
+
+    def show_early(self, item: Item) -> None:
         """Input appears at once, though it is saved only when the model is about to read it."""
-        self._shown_early[item.text] += 1
-        self.items.append(item)
         (widget,) = self._widgets([item])
+        self._shown_early.append((item, widget))
+        self.items.append(item)
         self.mount(widget)
-        return widget
 
-    def take_back(self, item: Item, widget: Widget) -> None:
-        self._shown_early[item.text] -= 1
-        self.items = [each for each in self.items if each is not item]
-        widget.remove()
+    def take_back(self, text: str) -> None:
+        if found := self._forget_early(text):
+            item, widget = found
+            self.items = [each for each in self.items if each is not item]
+            widget.remove()
 
     def note(self, text: str) -> None:
         self.mount(Static(plain(text), classes="note"))
@@ -129,8 +146,9 @@ class TranscriptView(VerticalScroll):
             self.catch_up()
             self._live = markdown("")
             await self.mount(self._live)
-        if self._live.source.count("\n") < _MOST_MARKDOWN_LINES:
-            await self._live.append(inert(piece))
+        if self._live.source.count("\n") > _MOST_MARKDOWN_LINES:
+            await self._live.update("…\n\n")  # it is all there once it is saved
+        await self._live.append(inert(piece))
 
     def end_stream(self) -> None:
         """The saved message takes the place of its pieces."""

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 from typing import ClassVar
 
-from rich.cells import set_cell_size
+from rich.cells import cell_len, set_cell_size
 from rich.segment import Segment
 from rich.style import Style
 from textual import events
@@ -17,6 +17,8 @@ from textual.strip import Strip
 from ....actors.messages import AgentInfo, AgentPath, Progress
 from .. import formats
 from ..terminal_text import one_line
+
+_ROOMY = 112
 
 
 @dataclass
@@ -102,14 +104,15 @@ class TreeView(ScrollView, can_focus=True):
         agent = self.agents[index]
         mark, style = formats.STATE_MARKS[agent.state]
         base += Style(reverse=self.has_focus and index == self._cursor, bold=agent.path == self.watched)
-        line = self._columns((_name(agent), agent.state, agent.role, *self._figures(agent)), width - 2)
+        state = "cut off" if agent.state == "interrupted" and width < _ROOMY else agent.state
+        line = self._columns((_name(agent), state, agent.role, *self._figures(agent)), width - 2)
         return Strip([Segment(f"{mark} ", base + Style.parse(style)), Segment(line, base)])
 
     def _figures(self, agent: AgentInfo) -> tuple[str, ...]:
         if (seen := self._seen.get(agent.path)) is None:
             elsewhere = agent.state == "running" and agent.pid is None
             running_for = formats.duration(time.time() - agent.updated) if elsewhere else ""
-            return "", "", running_for, "", "", "in another window" if elsewhere else ""
+            return "", "", running_for, "", "", "elsewhere" if elsewhere else ""
         progress, usage = seen.progress, seen.progress.usage
         waits = progress.activity == "answered" and any(each.path[:-1] == agent.path for each in self.agents)
         return (
@@ -122,9 +125,11 @@ class TreeView(ScrollView, can_focus=True):
         )
 
     def _columns(self, cells: tuple[str, ...], width: int) -> str:
-        roomy = width >= 110
+        roomy = width + 2 >= _ROOMY
         name = max(self._name_width if roomy else min(self._name_width, 14), 8)
         sizes = (name, 11, 12, 20, 5, 4, 6, 6, width) if roomy else (name, 7, 7, 9, 5, 4, 6, 6, width)
+        if cell_len(cells[0]) > name:  # names tend to differ at their ends
+            cells = (f"{cells[0][: name - 6]}…{cells[0][-5:]}", *cells[1:])
         return _fit(
             " ".join(_fit(one_line(cell), size) for cell, size in zip(cells, sizes, strict=True)).rstrip(), width
         )
