@@ -45,7 +45,7 @@ class Executions:
         return execution
 
     def caller(self, asked: Asked) -> Caller:
-        return asked.caller or Caller((self.cycle.directory,), choice=asked.choice)
+        return asked.caller or Caller((self.cycle.directory,), choice=asked.choice, host_trusts=asked.host_trusts)
 
     def running(self, caller: Caller, name: str) -> Execution | None:
         """The child's execution, or `None` if it is idle. Refuses a name that the caller does not have."""

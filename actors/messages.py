@@ -16,6 +16,7 @@ RequestId = int | str
 AgentPath = tuple[str, ...]
 """Names from the root down. The root's own path is empty."""
 Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
+EngineName = Literal["native", "pi"]
 State = Literal["opening", "running", "idle", "interrupted"]
 Outcome = Literal["completed", "incomplete", "failed", "aborted"]
 LockState = Literal["free", "mine", "other"]
@@ -65,6 +66,7 @@ class Create(Work, frozen=True, kw_only=True):
     model: Word | None = None
     thinking: Thinking | None = None
     worktree: bool = False
+    engine: EngineName | None = None
 
 
 class Ask(Work, frozen=True):
@@ -119,11 +121,22 @@ class ListTools(Numbered, frozen=True):
     """Get the delegation tools, for a host that runs the root model itself."""
 
 
+class HostAgent(Struct, frozen=True, forbid_unknown_fields=True):
+    """The agent that a host runs itself, as far as its children take after it."""
+
+    engine: EngineName
+    model: Word | None = None
+    thinking: Thinking | None = None
+    trusted: bool | None = None
+    """What the user told the host about the window's directory. Null if they were never asked."""
+
+
 class CallTool(Numbered, frozen=True):
     """Pass on that model's call of one of them."""
 
     tool: str
     arguments: dict[str, Any]
+    agent: HostAgent | None = None
 
 
 class Close(Numbered, frozen=True):

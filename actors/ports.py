@@ -29,6 +29,8 @@ class Caller:
     denied_tools: tuple[str, ...] = ()
     worktree_directory: str | None = None
     """Where it really works, if that is in a worktree."""
+    host_trusts: bool | None = None
+    """What the user told the host about the window's directory."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class Cycle(Lock, Protocol):
     @property
     def holder(self) -> Holder: ...
 
-    def create(self, owner: str, record: Record, role: Role, choice: ModelChoice) -> None: ...
+    def create(self, owner: str, record: Record, role: Role, mount: Mount) -> None: ...
 
     def save(self, owner: str, record: Record) -> None: ...
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from .messages import AgentPath, State, Thinking
+from .messages import AgentPath, EngineName, State, Thinking
 
 ROOT = "root"
 """The root's id as an owner."""
@@ -24,6 +24,7 @@ class Role(Struct, frozen=True, omit_defaults=True):
     thinking: Thinking | None = None
     max_turns: int | None = None
     worktree: bool = False
+    engine: EngineName | None = None
 
 
 class Worktree(Struct, frozen=True):

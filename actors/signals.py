@@ -25,6 +25,7 @@ class Asked:
     choice: ModelChoice | None = None
     """The root's model, where that is not the window's default."""
     by_model: bool = False
+    host_trusts: bool | None = None
 
     @property
     def path(self) -> AgentPath:

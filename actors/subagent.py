@@ -38,7 +38,7 @@ class Subagent(Driver):
     def prepare(self) -> Mount:
         plan = self._plan = self._ports.planner.plan(self._assignment)
         if isinstance(role := self._assignment.basis, Role):
-            self._cycle.create(self._owner, plan.record, role, plan.mount.choice)
+            self._cycle.create(self._owner, plan.record, role, plan.mount)
         return plan.mount
 
     def commit(self) -> None:

@@ -45,7 +45,7 @@ from .ports import Cycle, Limits, Ports
 from .root_agent import RootAgent
 from .signals import Asked, Broken, Completed, Ending, Halt, Reported, Spent, Started, TurnCompleted
 from .subagent import Subagent
-from .worker_messages import MaySpend, Question
+from .worker_messages import MaySpend, ModelChoice, Question
 
 logger = logging.getLogger(__name__)
 
@@ -197,6 +197,9 @@ class Supervisor(Actor):
 
     def _call_tool(self, asked: Asked, call: CallTool) -> None:
         as_tool = evolve(asked, send=lambda reply: asked.reply(tool_result(call, reply)), by_model=True)
+        if agent := call.agent:
+            choice = ModelChoice(agent.model, agent.thinking, agent.engine)
+            as_tool = evolve(as_tool, choice=choice, host_trusts=agent.trusted)
         try:
             self._attend(evolve(as_tool, request=request_for(call)))
         except RefusedError as refusal:

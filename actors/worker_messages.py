@@ -8,6 +8,7 @@ from .errors import Error
 from .messages import (
     Delegation,
     DialogKind,
+    EngineName,
     Message,
     Notice,
     Numbered,
@@ -30,6 +31,8 @@ Source = Literal["prompt", "steer", "report"]
 class ModelChoice(Struct, frozen=True):
     model: str | None = None
     thinking: Thinking | None = None
+    engine: EngineName = "native"
+    """Each engine has its own providers, so a model's name means something only with it."""
 
 
 class McpServer(Struct, frozen=True):
@@ -79,7 +82,7 @@ class Permissions(Struct, frozen=True):
 class Mount(Message, frozen=True, kw_only=True):
     """Get ready to work. The engine writes nothing until it has its first `Input`."""
 
-    engine: str
+    engine: EngineName
     history: str
     directory: str
     choice: ModelChoice
@@ -95,6 +98,8 @@ class Mount(Message, frozen=True, kw_only=True):
     """The window has a cost limit, so each model request needs a `MaySpend` first."""
     stream_text: bool = False
     output_schema: dict[str, Any] | None = None
+    trusted: bool | None = None
+    """For an engine that loads the project's things itself: whether it may. `None` leaves that to it."""
 
 
 class Input(Message, frozen=True):

@@ -3,6 +3,7 @@ import shutil
 import pytest
 from hypothesis import settings
 
+from harness.pi import add_pi
 from harness.site import Site
 
 # The same examples every time. To explore further: pytest --hypothesis-profile=long
@@ -24,6 +25,7 @@ def site(tmp_path):
 def _shared(tmp_path_factory):
     site = Site(tmp_path_factory.mktemp("shared"))
     site.env["NOT_A_PROVIDERS_API_KEY"] = "the user's own"
+    add_pi(site)
     site.window = site.open("--trust")
     yield site
     site.close()
@@ -49,7 +51,14 @@ def shared(_shared):
 
 
 @pytest.fixture
-def window(shared):
+def engine(request):
+    """Set by `each_engine`. Otherwise the window chooses."""
+    return getattr(request, "param", None)
+
+
+@pytest.fixture
+def window(shared, engine):
+    shared.window.engine = engine
     return shared.window
 
 

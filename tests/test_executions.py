@@ -1,16 +1,18 @@
 """Create, ask, steer and stop, through real workers."""
 
-import json
 import os
 import signal
 from pathlib import Path
 
 import pytest
 
+from callboard.runtime.store import history
 from harness.model import Hold, Stream, Use
+from harness.pi import each_engine
 from harness.site import ending, eventually, is_alive
 
 
+@each_engine
 def test_submitted_comes_first_and_the_sender_is_askable_when_its_report_arrives(window, script):
     name = window.start(script("one"))
     assert window.report(name)["result"] == "one"
@@ -89,23 +91,33 @@ def test_an_ask_keeps_its_own_model_and_falls_back_with_a_notice(window, script)
     kept = script("ok")
     window.again(report["name"], kept)
     assert (kept.last.body["model"], kept.last.body["reasoning_effort"]) == ("gpt-5", "high")
-    history = Path(report["history"])
-    history.write_text(history.read_text().replace("openai-chat:gpt-5", "withdrawn:gpt-5", 1))
+    file = Path(report["history"])
+    file.write_text(file.read_text().replace("openai-chat:gpt-5", "withdrawn:gpt-5", 1))
     fallen = script("ok")
     assert window.again(report["name"], fallen)["outcome"] == "completed"
     assert fallen.last.body["model"] == "scripted"
     assert "falls back to openai-chat:scripted" in window.notices()
 
 
+@each_engine
 def test_messages_are_saved_as_they_complete(window, script):
     hold = Hold()
     name = window.start(script(["looking", Use("ls")], hold))
     hold.reached()
-    lines = Path(window.agents()[name]["history"]).read_text().splitlines()[1:]
-    kinds = [[part["part_kind"] for part in json.loads(line)["message"]["parts"]] for line in lines]
-    assert kinds == [["user-prompt"], ["text", "tool-call"], ["tool-return"]]
+    path = window.agents()[name]["history"]
+    entries, ends = zip(*history.read(path), strict=True)
+    parts = [history.outline(entry.message).parts for entry in entries]
+    assert [[part.part_kind for part in each] for each in parts] == [
+        ["user-prompt"],
+        ["text", "tool-call"],
+        ["tool-return"],
+    ]
+    assert (parts[1][0].content, parts[1][1].tool_name, parts[2][0].tool_name) == ("looking", "ls", "ls")
+    assert [entry.source for entry in entries] == ["prompt", None, None]
+    assert [end for _, end in history.read(path, ends[0])] == list(ends[1:])
 
 
+@each_engine
 def test_a_history_cut_off_by_a_kill_continues(shared, window, script):
     name = window.start(script(["so far", Use("bash", command="echo $$ > pids; sleep 600")]))
     shared.pids(1)
@@ -114,16 +126,16 @@ def test_a_history_cut_off_by_a_kill_continues(shared, window, script):
     assert (ending(report), report["result"]) == (("failed", "WORKER_DIED"), "so far")
     assert "SIGKILL" in report["error"]["message"] and "SIGKILL" in report["text"]
     assert window.states()[name] == "interrupted"
-    with open(report["history"], "a") as history:
-        history.write('{"type":"message","mess')
+    with open(report["history"], "a") as file:
+        file.write('{"type":"message","mess')
     for answer in ("first", "second"):
         again = script(answer)
         assert window.again(name, again)["result"] == answer
         assert len(again.last.results) == 1
-    entries = [json.loads(line) for line in Path(report["history"]).read_text().splitlines()]
-    assert len(entries) == 7
+    assert len(list(history.read(report["history"]))) == 6
 
 
+@each_engine
 def test_a_steer_joins_the_run_even_after_what_would_have_been_its_last_reply(window, script):
     hold = Hold("first thoughts")
     task = script(hold, "second thoughts")
@@ -135,10 +147,16 @@ def test_a_steer_joins_the_run_even_after_what_would_have_been_its_last_reply(wi
     report = window.report(name)
     assert (report["result"], report["unread_steers"]) == ("second thoughts", [])
     assert task.last.text("user").split("\n")[1:] == ["go left", "go on"]
+    assert [entry.source for entry, _ in history.read(report["history"]) if entry.source] == [
+        "prompt",
+        "steer",
+        "steer",
+    ]
     assert "idle" in window.refusal("steer", name=name, prompt="late")
     assert len(window.all("report")) == 1
 
 
+@each_engine
 def test_a_steer_right_after_submitted_is_taken(window, script):
     hold = Hold("done")
     task = script(hold)
@@ -150,6 +168,7 @@ def test_a_steer_right_after_submitted_is_taken(window, script):
 
 
 @pytest.mark.parametrize("end", ["stop", "kill", "max_turns"])
+@each_engine
 def test_an_unread_steer_is_listed_and_never_reaches_a_later_execution(window, script, end):
     hold = Hold(Use("ls"))
     name = window.start(script(hold), max_turns=1 if end == "max_turns" else 9)
@@ -167,6 +186,7 @@ def test_an_unread_steer_is_listed_and_never_reaches_a_later_execution(window, s
     assert "never read" not in later.last.text()
 
 
+@each_engine
 def test_stop_keeps_the_text_so_far(window, script):
     name = window.start(script(Stream("half a thou", "hangs")))
     eventually(lambda: any(event["activity"] == "writing" for event in window.all("progress")))
@@ -183,6 +203,7 @@ def test_stop_keeps_the_text_so_far(window, script):
     assert window.again(name, script("back"))["result"] == "back"
 
 
+@each_engine
 def test_a_stop_during_tools_keeps_a_history_that_continues(shared, window, script):
     name = window.start(script([Use("ls"), Use("bash", command="echo $$ > pids; exec sleep 600")]))
     (sleeper,) = shared.pids(1)
@@ -194,6 +215,7 @@ def test_a_stop_during_tools_keeps_a_history_that_continues(shared, window, scri
     assert len(again.last.results) == 2
 
 
+@each_engine
 def test_result_is_the_latest_executions_and_never_an_earlier_one(window, script):
     name = window.finish(script("the first answer"))["name"]
     assert window.ask("result", name=name, offset=4)["text"] == "first answer"

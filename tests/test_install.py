@@ -62,8 +62,9 @@ def test_an_install_works_outside_the_checkout(site, tmp_path_factory, way):
     (packages,) = folder.glob("venv/lib/*/site-packages")
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     assert (packages / "callboard/actors/py.typed").exists() and (packages / "callboard/runtime/py.typed").exists()
-    shipped = {path.relative_to(packages / "callboard") for path in packages.glob("callboard/**/*.py")}
-    assert shipped == {
-        path.relative_to(CHECKOUT) for top in ("actors", "runtime") for path in CHECKOUT.glob(f"{top}/**/*.py")
-    }
+    for code in ("**/*.py", "**/*.js"):
+        shipped = {path.relative_to(packages / "callboard") for path in packages.glob(f"callboard/{code}")}
+        assert shipped == {
+            path.relative_to(CHECKOUT) for top in ("actors", "runtime") for path in CHECKOUT.glob(f"{top}/{code}")
+        }
     check_demo(site, program=folder / "venv/bin/callboard")

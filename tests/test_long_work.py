@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness.model import SUMMARY, Fail, Hold, Stream, Use
+from harness.pi import each_engine
 from harness.site import ending, is_alive
 
 OVER_BUDGET = ("incomplete", "BUDGET_EXCEEDED")
@@ -15,6 +16,7 @@ TOO_LONG = Fail(400, body={"error": {"code": "context_length_exceeded", "message
 BIRD = {"type": "object", "properties": {"legs": {"type": "integer", "maximum": 2}}, "required": ["legs"]}
 
 
+@each_engine
 def test_max_turns_gives_the_text_so_far_and_the_subagent_can_go_on(shared, window, script):
     task = script(["so far", Use("ls")], Use("ls"))
     report = window.finish(task, max_turns=3)
@@ -48,6 +50,7 @@ def test_max_cost_is_for_the_windows_life_and_a_project_can_only_lower_it(site):
     assert window.again(report["name"], site.script("went on"))["result"] == "went on"
 
 
+@each_engine
 def test_a_silent_model_and_a_frozen_worker_are_stalls_but_waiting_is_not(shared, window, script):
     shared.settings(approve="all", stall_timeout_s=2)
     slow_child = script(Use("bash", command="sleep 3.5"), "slept")

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from harness.model import Fail, Hold, Stream, Use
+from harness.pi import each_engine
 from harness.site import ending, eventually, is_alive
 from harness.wire_formats import TOKENS_IN, TOKENS_OUT
 
@@ -19,6 +20,7 @@ def until_waiting(window, name):
     eventually(lambda: "waiting for its children" in window.ask("steer", name=name, prompt="?").get("message", ""))
 
 
+@each_engine
 def test_a_parent_waits_for_every_child_and_usage_adds_up(window, script):
     holds = [Hold("from one"), Hold("from two")]
     children = [script(hold) for hold in holds]
@@ -68,6 +70,7 @@ def test_a_childs_failure_is_only_a_report_with_its_cause(window, script):
     assert "403" in lead.last.text("user")
 
 
+@each_engine
 def test_a_failing_parent_stops_its_descendants_without_reports(shared, window, script):
     grandchild = script(Use("bash", command="echo $$ > pids; exec sleep 600"))
     child = script(Use("subagent", name="g", prompt=grandchild), "waiting")
@@ -82,6 +85,7 @@ def test_a_failing_parent_stops_its_descendants_without_reports(shared, window, 
     assert len(window.all("report")) == 1
 
 
+@each_engine
 def test_a_parent_can_steer_stop_and_ask_again(window, script):
     hold, second = Hold(), script("second answer")
 

@@ -8,6 +8,7 @@ import time
 import pytest
 
 from harness.model import Fail, Stream, Use
+from harness.pi import needs_pi
 from harness.site import ending
 from harness.wire_formats import TOKENS_IN, TOKENS_OUT
 
@@ -31,7 +32,10 @@ def test_tools_streaming_usage_and_history(shared, window, script, model):
     assert "herons eat fish" in again.last.results[0] and "they do" in again.last.text("assistant")
 
 
-@each_format
+@pytest.mark.parametrize(
+    ("engine", "model"),
+    [*(("native", model) for model in (CHAT, RESPONSES, ANTHROPIC)), pytest.param("pi", None, marks=needs_pi)],
+)
 @pytest.mark.parametrize(
     ("step", "expected", "text"),
     [

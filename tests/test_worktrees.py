@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness.model import Use
+from harness.pi import each_engine
 
 COMMIT = "git -c user.name=test -c user.email=test@example.invalid commit -qam change"
 
@@ -46,6 +47,7 @@ def test_parallel_writers_do_not_collide_and_asks_return_to_their_work(shared, w
     assert "one" in restored.last.results[-1]
 
 
+@each_engine
 def test_an_unchanged_worktree_is_removed_and_made_again(window, script, git):
     report = window.finish(script("only looked"), worktree=True)
     assert report["worktree"]["path"] is None and "callboard/" not in git("git branch; git worktree list")

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -114,6 +114,24 @@ def mcp(
         if session:
             options = replace(options, session=flags.choose_session(session, options.directory(), latest=False))
         serve(options)
+
+
+@app.command()
+def install(host: Annotated[Literal["pi"], typer.Argument(help="The agent to add Callboard to.")]) -> None:
+    """Give Pi the subagent tools, through an extension in its agent folder."""
+    from .pi import install
+
+    with flags.refusals_as_exits():
+        install()
+
+
+@app.command()
+def uninstall(host: Annotated[Literal["pi"], typer.Argument(help="The agent to take Callboard out of.")]) -> None:
+    """Remove that extension. Saved subagents stay."""
+    from .pi import uninstall
+
+    with flags.refusals_as_exits():
+        uninstall()
 
 
 @app.command()

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 
 from ...actors.errors import RefusedError
+from ...actors.messages import EngineName
 from .settings import Settings
 
 MODEL_BY_KEY = {
@@ -14,7 +15,11 @@ MODEL_BY_KEY = {
     "GOOGLE_API_KEY": "google:gemini-3.8-flash",
     "OPENROUTER_API_KEY": "openrouter:anthropic/claude-sonnet-5.5",
 }
-_HAS_PROVIDER = re.compile(r"(gateway/)?[\w-]+:(?!(off|minimal|low|medium|x?high|max)$).")  # not Pi's alias:level
+_MODEL = r"(?!(off|minimal|low|medium|x?high|max)$)."  # not the level of Pi's alias:level
+_HAS_PROVIDER: dict[EngineName, re.Pattern[str]] = {
+    "native": re.compile(rf"(gateway/)?[\w-]+:{_MODEL}"),
+    "pi": re.compile(rf"[\w.-]+[:/]{_MODEL}"),
+}
 
 NO_MODEL = (
     "No model is set. Export ANTHROPIC_API_KEY or OPENAI_API_KEY, or name one with --model or CALLBOARD_MODEL, "
@@ -28,20 +33,31 @@ def default_model(flag: str | None, settings: Settings) -> str | None:
     return settings.model_aliases.get(model, model) if model else None
 
 
-def from_role(name: str | None, settings: Settings, notify: Callable[[str], None]) -> str | None:
+def spelled_for(engine: EngineName, name: str) -> str:
+    """Pi's `provider/id` may also be given as `provider:id`, so that one role or alias serves both engines."""
+    return re.sub(r"^([\w.-]+):", r"\1/", name) if engine == "pi" else name
+
+
+def from_role(name: str | None, engine: EngineName, settings: Settings, notify: Callable[[str], None]) -> str | None:
     """`None` means to inherit. Role files name models in other programs' ways, so those count as aliases."""
     if name is None or name == "inherit":
         return None
     if name in settings.model_aliases:
         return settings.model_aliases[name]
-    if _HAS_PROVIDER.match(name):
+    if _HAS_PROVIDER[engine].match(name):
         return name
     notify(f"The model alias {name!r} is not in your model_aliases, so the parent's model is used.")
     return None
 
 
 def from_request(
-    name: str | None, default: str | None, settings: Settings, notify: Callable[[str], None], *, by_model: bool
+    name: str | None,
+    default: str | None,
+    engine: EngineName,
+    settings: Settings,
+    notify: Callable[[str], None],
+    *,
+    by_model: bool,
 ) -> str | None:
     if name is not None and name not in settings.model_aliases:
         if name in ("default", default):
@@ -51,4 +67,4 @@ def from_request(
                 choices = ", ".join(["default", *settings.model_aliases])
                 raise RefusedError("INVALID_ARGUMENT", f"A model may name only an alias or the default: {choices}.")
             return name
-    return from_role(name, settings, notify)
+    return from_role(name, engine, settings, notify)

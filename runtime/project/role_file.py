@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
-from ...actors.messages import Thinking
+from ...actors.messages import EngineName, Thinking
 from ...actors.policy import DELEGATE, READING_TOOLS, SKILLS, ToolPolicy
 from ...actors.records import Role
 from . import front_matter
@@ -29,7 +29,7 @@ _CANNOT_HONOUR = ("hooks", "sandbox", "sandboxmode", "excludeextensions", "allow
 _LIMITS_DELEGATION = ("allowedsubagents", "allowedagents", "maxsubagentdepth")
 _SWITCHES = ("readonly", "worktree", "enabled", "disabled", "isolated", "extensions", "skills")
 _KEYS = (
-    *("name", "description", "tools", "disallowedtools", "model", "thinking", "maxturns"),
+    *("name", "description", "tools", "disallowedtools", "model", "thinking", "maxturns", "engine"),
     *("permission", "permissionmode", "isolation", "mcpservers"),
     *_SWITCHES,
     *_LIMITS_DELEGATION,
@@ -115,6 +115,7 @@ class _Reader:
             thinking=self._thinking(),
             max_turns=self._max_turns(),
             worktree=isolation == "worktree" or bool(self._switch("worktree")),
+            engine=self._engine(),
         )
 
     def _value(self, key: str) -> Value:
@@ -143,6 +144,11 @@ class _Reader:
         choice = self._choice("thinking", (*levels, "inherit", "true", "false", "none"))
         choice = {"true": "medium", "false": "off", "none": "off"}.get(choice or "", choice)
         return next((level for level in levels if level == choice), None)
+
+    def _engine(self) -> EngineName | None:
+        engines: tuple[EngineName, ...] = get_args(EngineName)
+        choice = self._choice("engine", engines)
+        return next((engine for engine in engines if engine == choice), None)
 
     def _max_turns(self) -> int | None:
         text = self._text("maxturns") or "0"

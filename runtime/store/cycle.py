@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ...actors.messages import Holder
 from ...actors.records import ROOT, Owners, Record, Role, shown_state
-from ...actors.worker_messages import ModelChoice
+from ...actors.worker_messages import Mount
 from . import history, owners
 from .files import make_folder, naming
 from .lock import HeldLock
@@ -47,13 +47,13 @@ class HeldTree:
     def release(self) -> None:
         self._lock.release()
 
-    def create(self, owner: str, record: Record, role: Role, choice: ModelChoice) -> None:
+    def create(self, owner: str, record: Record, role: Role, mount: Mount) -> None:
         """Each file is written before anything refers to it."""
         with self._writing, naming(self._root.folder):
             for folder in ("owners", "histories", "roles"):
                 make_folder(self._root.folder / folder)
             save_role(self._root, role)
-        history.begin(self._root.history(record.id), record.id, self._root.key, choice)
+        history.begin(mount.history, record.id, self._root.key, mount.choice, mount.directory)
         with self._writing:
             self.save(owner, record)
             self._tree.parents[record.id] = owner

@@ -1,4 +1,7 @@
-"""Append-only JSON Lines conversations: a header line, then one entry per line. A line counts once it is whole."""
+"""Append-only JSON Lines conversations: a header line, then one entry per line. A line counts once it is whole.
+
+A subagent on the Pi engine has a session file of Pi's in place of one of these. The readers here take both.
+"""
 
 import mmap
 import os
@@ -14,6 +17,7 @@ from ...actors.codec import UNREADABLE, encode
 from ...actors.errors import Code, RefusedError
 from ...actors.messages import Thinking
 from ...actors.worker_messages import ModelChoice, Source
+from . import pi_history
 from .files import damaged, naming, open_private, reader, replace_durably, write_all
 
 FORMAT = 1
@@ -69,23 +73,26 @@ def check_format(path: Path | str, found: int, code: Code) -> None:
         raise damaged(path, f"has format {found}, and this Callboard reads format {FORMAT}. Upgrade it.", code)
 
 
-def begin(path: str, agent: str, root: str, choice: ModelChoice) -> None:
+def begin(path: str, agent: str, root: str, choice: ModelChoice, directory: str) -> None:
     header = Header("callboard-history", FORMAT, agent, root, choice.model, choice.thinking)
-    replace_durably(Path(path), encode(header) + b"\n")
+    line = encode(pi_history.header_around(header, agent, directory) if choice.engine == "pi" else header)
+    replace_durably(Path(path), line + b"\n")
 
 
 def inspect(path: str, agent: str, root: str) -> tuple[ModelChoice, int]:
     """Check whose history this is. Returns its model, and the byte at which its next entry will start."""
     with naming(path, _UNAVAILABLE), reader(path) as file:
         line = file.readline(MAX_HEADER_BYTES)
+        by_pi = pi_history.is_header(line)
         try:
-            header = msgspec.json.decode(line, type=Header)
+            header = msgspec.json.decode(pi_history.own_header(line) if by_pi else line, type=Header)
         except UNREADABLE as error:
             raise damaged(path, f"has a damaged header ({error})", _UNAVAILABLE) from None
         check_format(path, header.format, _UNAVAILABLE)
         if (header.id, header.root) != (agent, root) or not line.endswith(b"\n"):
             raise damaged(path, "is not this subagent's history", _UNAVAILABLE)
-        return ModelChoice(header.model, header.thinking), _end_of_whole_lines(file.fileno())
+        choice = ModelChoice(header.model, header.thinking, "pi" if by_pi else "native")
+        return choice, _end_of_whole_lines(file.fileno())
 
 
 def _end_of_whole_lines(descriptor: int) -> int:
@@ -93,19 +100,38 @@ def _end_of_whole_lines(descriptor: int) -> int:
         return content.rfind(b"\n") + 1
 
 
+def cut_torn_line(descriptor: int) -> None:
+    """A kill or a full disk may have left half a line, which the next one must not be joined to."""
+    os.ftruncate(descriptor, _end_of_whole_lines(descriptor))
+
+
 def read(path: str, start: int = 0) -> Iterator[tuple[Entry, int]]:
     """Each entry from byte `start` on, with the byte at which the next one starts."""
     with naming(path, _UNAVAILABLE), reader(path) as file:
-        position = file.seek(start) if start else len(file.readline(MAX_HEADER_BYTES))
+        header = file.readline(MAX_HEADER_BYTES)
+        decode = _from_pi if pi_history.is_header(header) else _entries.decode
+        position = file.seek(start) if start else len(header)
         for line in file:
             if not line.endswith(b"\n"):
                 return
             try:
-                entry: Entry = _entries.decode(line)
+                entry: Entry | None = decode(line)
             except UNREADABLE as error:
                 raise damaged_entry(path, position, error) from None
             position += len(line)
-            yield entry, position
+            if entry is not None:
+                yield entry, position
+
+
+def _from_pi(line: bytes) -> MessageEntry | None:
+    message = pi_history.message_in(line)
+    return pi_entry(message) if message else None
+
+
+def pi_entry(message: pi_history.Message) -> MessageEntry | None:
+    """One of Pi's messages, as much of it as `outline` reads."""
+    shape = pi_history.native_shape(message)
+    return None if shape is None else MessageEntry(Raw(encode(shape)), message.source)
 
 
 def damaged_entry(path: str, position: int, error: Exception) -> RefusedError:
@@ -154,8 +180,8 @@ class Appender:
 
     def append(self, entry: Entry) -> None:
         with naming(self._path):
-            if not self._ends_whole:  # a kill or a full disk may have torn the last line
-                os.ftruncate(self._descriptor, _end_of_whole_lines(self._descriptor))
+            if not self._ends_whole:
+                cut_torn_line(self._descriptor)
             self._ends_whole = False
             write_all(self._descriptor, encode(entry) + b"\n")
             self._ends_whole = True

@@ -10,17 +10,18 @@ from msgspec.structs import replace
 
 from ...actors import model_tools
 from ...actors.errors import RefusedError
-from ...actors.messages import Create, ToolDefinition, WorktreeChanges
+from ...actors.messages import Create, EngineName, ToolDefinition, WorktreeChanges
 from ...actors.policy import DELEGATE, ToolPolicy, matches
 from ...actors.ports import Assignment, Caller, Limits, Plan
 from ...actors.records import Record, Role, Worktree
-from ...actors.worker_messages import ModelChoice, Mount, Permissions
+from ...actors.worker_messages import ModelChoice, Mount, Permissions, Services
 from ..project import models, services
 from ..project.projects import Projects, resolve
 from ..project.settings import DEFAULT_MAX_TURNS, Settings, lowest, user_settings
 from ..project.tool_names import split_scope
 from ..project.trust import project_folder
 from ..store import history, worktrees
+from ..store.files import damaged
 from ..store.roles import load_role, role_hash
 from ..store.tree import TreeStore
 from .options import Options
@@ -79,6 +80,8 @@ class WindowPlanner:
             self._projects.check_directory(basis.directory, caller)
             basis = self._with_current_base(basis, caller)
             choice, end = history.inspect(path, basis.id, self._root.key)
+            if choice.engine != basis.engine:
+                raise damaged(path, f"is not a history of the {basis.engine} engine", "SESSION_HISTORY_UNAVAILABLE")
             record, fallback = replace(basis, latest_from=end), models.default_model(self._options.model, settings)
         at_home = record.directory == caller.directories[-1]
         agent = Caller(
@@ -87,6 +90,7 @@ class WindowPlanner:
             path=(*caller.path, record.name),
             denied_tools=(*caller.denied_tools, *role.disallowed_tools),
             worktree_directory=caller.worktree_directory if at_home else None,
+            host_trusts=caller.host_trusts,
         )
         if record.worktree:
             inside = os.path.relpath(record.directory, record.worktree.repository)
@@ -131,7 +135,7 @@ class WindowPlanner:
             name=request.name,
             role=role.name,
             role_hash=role_hash(role),
-            engine="native",
+            engine=_engine_for(request, role, caller),
             directory=directory,
             state="opening",
             has_children=False,
@@ -142,13 +146,19 @@ class WindowPlanner:
 
     def _choose_model(self, assignment: Assignment, request: Create, role: Role, settings: Settings) -> ModelChoice:
         parent = assignment.caller.choice or ModelChoice()
-        default = models.default_model(self._options.model, settings)
+        engine = _engine_for(request, role, assignment.caller)
+        # The same provider's name may stand for another server in another engine, so no model is inherited across.
+        inherited = parent.model if parent.engine == engine else None
+        default = models.default_model(self._options.model, settings) if engine == "native" else inherited
         if request.model:
-            model = models.from_request(request.model, default, settings, self._notify, by_model=assignment.by_model)
+            by_model = assignment.by_model
+            model = models.from_request(request.model, default, engine, settings, self._notify, by_model=by_model)
         else:
-            model = models.from_role(role.model, settings, self._notify)
-        thinking = request.thinking or role.thinking or parent.thinking
-        return ModelChoice(model or parent.model or self._required_default(settings), thinking)
+            model = models.from_role(role.model, engine, settings, self._notify)
+        model = models.spelled_for(engine, model) if model else inherited
+        if model is None and engine == "native":  # Pi has a default of its own
+            model = self._required_default(settings)
+        return ModelChoice(model, request.thinking or role.thinking or parent.thinking, engine)
 
     def _required_default(self, settings: Settings) -> str:
         if model := models.default_model(self._options.model, settings):
@@ -159,18 +169,15 @@ class WindowPlanner:
         home, directory = self._root.home, agent.directories[-1]
         root, own = self._projects.settings(agent.directories[0]), self._projects.settings(directory)
         policy = ToolPolicy(role.tools, agent.denied_tools)
-        context = services.context_text(project_folder(directory), Path(directory), self._notify)
+        native = choice.engine == "native"  # Pi finds the context files and services of a directory itself
+        context = services.context_text(project_folder(directory), Path(directory), self._notify) if native else ""
         brief = _SUBAGENT_BRIEF if agent.path else ""
         tools = self.tools(directory) if delegates else ()
-        trusted = self._projects.trusted(directory)
-        found = services.find_services(
-            home, trusted, directory, lambda server: policy.may_permit_some(f"mcp__{server}__"), self._notify
-        )
         # The root's limits bind the whole tree, and another project can only lower them. The default is no limit on
         # what a request or role asks for.
         max_turns = root.max_turns if own.max_turns is None else min(own.max_turns, root.max_turns or DEFAULT_MAX_TURNS)
         return Mount(
-            engine="native",
+            engine=choice.engine,
             history=history_path,
             directory=agent.worktree_directory or directory,
             choice=choice,
@@ -185,8 +192,26 @@ class WindowPlanner:
                 in_worktree=agent.worktree_directory is not None,
             ),
             delegation_tools=tuple(tool for tool in tools if not matches(tool.name, policy.denied)),
-            services=replace(found, code_mode=own.code_mode),
+            services=self._services(directory, policy, own) if native else Services(),
             max_turns=lowest(max_turns, role.max_turns) or DEFAULT_MAX_TURNS,
             stall_timeout_s=min(root.stall_timeout_s, own.stall_timeout_s),
             metered=any(self._projects.settings(each).max_cost_usd is not None for each in set(agent.directories)),
+            trusted=None if native else self._trust(agent),
         )
+
+    def _services(self, directory: str, policy: ToolPolicy, settings: Settings) -> Services:
+        home, trusted = self._root.home, self._projects.trusted(directory)
+        found = services.find_services(
+            home, trusted, directory, lambda server: policy.may_permit_some(f"mcp__{server}__"), self._notify
+        )
+        return replace(found, code_mode=settings.code_mode)
+
+    def _trust(self, agent: Caller) -> bool | None:
+        directory = agent.directories[-1]
+        if agent.host_trusts is not None and directory == self._root.first_directory:
+            return agent.host_trusts
+        return True if self._projects.trusted(directory) else None
+
+
+def _engine_for(request: Create, role: Role, caller: Caller) -> EngineName:
+    return request.engine or role.engine or (caller.choice or ModelChoice()).engine

@@ -11,6 +11,7 @@ import traceback
 from contextlib import suppress
 from typing import NoReturn
 
+from ..exits import describe_exit
 from . import system
 from .channel import Connection, receive_share
 
@@ -36,7 +37,7 @@ def keep(lifeline: Connection, channel: Connection, environment: dict[str, str],
                 os.kill(worker, signal.SIGKILL)
                 status = os.waitpid(worker, 0)[1]
         system.sweep()
-        lifeline.send_bytes(system.describe_exit(signal.SIGKILL if status is None else status).encode())
+        lifeline.send_bytes(describe_exit(signal.SIGKILL if status is None else status).encode())
     except OSError:  # nobody is listening
         system.sweep()
     finally:

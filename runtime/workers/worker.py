@@ -30,7 +30,11 @@ def work(channel: Connection, environment: dict[str, str], ahead_of_time: bool) 
     asyncio.run(_serve(channel, environment, ahead_of_time))
 
 
-def _engine(mount: Mount, link: Link, environment: dict[str, str]) -> Engine:
+def _engine(mount: Mount, link: Link, environment: dict[str, str], lock: int) -> Engine:
+    if mount.engine == "pi":
+        from ..engines.pi.engine import PiEngine
+
+        return PiEngine(mount, link, environment, lock)
     from ..engines.native.engine import NativeEngine
 
     return NativeEngine(mount, link, environment)
@@ -41,7 +45,7 @@ async def _serve(channel: Connection, environment: dict[str, str], ahead_of_time
         from ..engines.native.rehearsal import rehearse
 
         await rehearse()
-    if receive_share(channel) is None:
+    if (lock := receive_share(channel)) is None:
         return
     _keep_descriptors_from_tools()
 
@@ -78,7 +82,7 @@ async def _serve(channel: Connection, environment: dict[str, str], ahead_of_time
     asyncio.get_running_loop().add_reader(channel.fileno(), dispatch)
     try:
         os.chdir(mount.directory)
-        engine = _engine(mount, link, environment)
+        engine = _engine(mount, link, environment, lock)
         send(Mounted(await engine.mount()))
     except Exception as failure:
         send(Settled("failed", error=error_of(failure, "MOUNT_FAILED")))

@@ -204,6 +204,9 @@ class Conversation:
 
 
 class Served(Conversation):
+    engine = None
+    """The engine that `start` asks for, if any."""
+
     def __init__(self, command, listening=True, **options):
         super().__init__()
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, **options)
@@ -227,6 +230,8 @@ class Served(Conversation):
 
     def start(self, prompt, name=None, kind="create", **fields):
         name = name or f"agent {next(_names)}"
+        if self.engine and kind == "create":
+            fields = {"engine": self.engine} | fields
         reply = self.ask(kind, name=name, prompt=prompt, **fields)
         assert reply["type"] == "submitted", reply
         return name

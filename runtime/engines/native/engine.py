@@ -20,6 +20,7 @@ from pydantic_ai.workspaces import LocalWorkspaceBackend
 from ....actors.errors import Error, RefusedError, describe, error_of, log_fault
 from ....actors.messages import Notice
 from ....actors.worker_messages import Input, ModelChoice, Mount, Read, Settled, SteerAnswer
+from .. import endings
 from ..engine import Link
 from . import extensions, long_work, skills
 from .assembly import assemble
@@ -32,9 +33,6 @@ from .retries import Retries, is_stall
 from .tools import without_provider_keys
 
 logger = logging.getLogger(__name__)
-
-_CUT_SHORT = Error("OUTPUT_LIMIT", "The model reached its output limit.")
-_NO_RUN = Error("SUBAGENT_NOT_STEERABLE", "Its model run has just ended.")
 
 
 @dataclass
@@ -115,19 +113,19 @@ class NativeEngine:
         elif rewritten := await self._rewrite(given):
             self._queue(rewritten)
         elif self._talking is None:
-            self._link.send(Settled("incomplete", error=Error("NO_ANSWER", "An input hook consumed the prompt.")))
+            self._link.send(endings.PROMPT_CONSUMED)
 
     async def _steer(self, given: Input) -> Error | None:
         if not self._in_a_run:
-            return _NO_RUN
+            return endings.NO_RUN
         try:
             rewritten = await self._rewrite(given)
         except RefusedError as failure:
             return error_of(failure)
         if rewritten is None:
-            return Error("PROMPT_HANDLED", "An input hook consumed the steer. The run goes on.")
+            return endings.STEER_CONSUMED
         if not self._in_a_run:
-            return _NO_RUN
+            return endings.NO_RUN
         self._queue(rewritten)
         return None
 
@@ -171,7 +169,7 @@ class NativeEngine:
             finally:
                 self._conversation.sync()
         except asyncio.CancelledError:
-            settled = Settled("aborted", self._conversation.answer, Error("ABORTED", "The run was cancelled."))
+            settled = Settled("aborted", self._conversation.answer, endings.CANCELLED)
         except Exception as failure:
             self._over = True
             settled = self._ending_for(failure)
@@ -202,7 +200,7 @@ class NativeEngine:
                         response = node.model_response
                         self._accept(response)
         except OutputTokenLimitExceeded:
-            return Settled("incomplete", conversation.answer, _CUT_SHORT)
+            return Settled("incomplete", conversation.answer, endings.CUT_SHORT)
         finally:
             ended, self._run = self._run, None
             if ended:
@@ -246,17 +244,15 @@ class NativeEngine:
         if isinstance(output, Structured):
             return Settled("completed", answer, output=output.value)
         if response.finish_reason == "length":
-            return Settled("incomplete", answer, _CUT_SHORT)
+            return Settled("incomplete", answer, endings.CUT_SHORT)
         if response.finish_reason in ("content_filter", "error"):
             return Settled("failed", answer, Error("MODEL_ERROR", f"The model stopped: {response.finish_reason}."))
-        if not answer:
-            return Settled("incomplete", "", Error("NO_ANSWER", "The model ended its turn without any text."))
-        return Settled("completed", answer)
+        return endings.answered(answer)
 
     def _ending_for(self, failure: Exception) -> Settled:
         error = error_of(failure)
         if is_stall(failure):
-            error = Error("MODEL_ERROR", f"The model stalled: nothing came for {self._mount.stall_timeout_s:g} s.")
+            error = endings.stalled(self._mount.stall_timeout_s)
         elif isinstance(failure, AgentRunError):
             cause = (
                 f" ({describe(failure.__cause__)})" if failure.__cause__ and "status_code" not in str(failure) else ""

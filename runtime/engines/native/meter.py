@@ -5,10 +5,9 @@ import asyncio
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.usage import RunUsage
 
-from ....actors.errors import RefusedError
-from ....actors.messages import Notice, Refused, Text, Usage
-from ....actors.model_text import call_summary, clip
-from ....actors.worker_messages import Activity, MaySpend, Mount
+from ....actors.messages import Text, Usage
+from ....actors.worker_messages import Activity, Mount
+from .. import turns
 from ..engine import Link
 
 _TEXT_EVERY_S = 0.04
@@ -24,18 +23,14 @@ class Meter:
         self._text: list[str] = []
 
     async def begin_turn(self) -> None:
-        if self._turns >= self._mount.max_turns:
-            raise RefusedError("BUDGET_EXCEEDED", f"The limit of {self._turns} model requests (max_turns) was reached.")
-        if self._mount.metered and isinstance(reply := await self._link.call(MaySpend()), Refused):
-            raise RefusedError(reply.code, reply.message)
+        await turns.refuse_if_over_budget(self._turns, self._mount, self._link)
         self._turns += 1
         self.doing("thinking")
 
     def end_turn(self, response: ModelResponse) -> None:
         if self._mount.metered and self._turns == 1 and self.usage.cost is None:
-            self._link.send(Notice(f"No price is known for {response.model_name}, so max_cost_usd cannot limit it."))
-        calls = [call_summary(call.tool_name, call.args_as_dict()) for call in response.tool_calls]
-        self.doing(", ".join(calls) or "answered")
+            self._link.send(turns.unpriced(response.model_name))
+        self.doing(turns.after_reply((call.tool_name, call.args_as_dict()) for call in response.tool_calls))
 
     def wrote(self, text: str) -> None:
         if self._activity != "writing":
@@ -46,7 +41,7 @@ class Meter:
             self._text.append(text)
 
     def doing(self, activity: str) -> None:
-        self._activity = clip(" ".join(activity[:1000].split()), 200)
+        self._activity = turns.in_brief(activity)
         self.flush()
 
     def flush(self) -> None:

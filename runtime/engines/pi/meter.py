@@ -1,0 +1,38 @@
+"""Counts turns and tokens from Pi's events, and tells the actor what the agent is doing."""
+
+from ....actors.messages import Usage
+from ....actors.worker_messages import Activity
+from ...store.pi_history import Message
+from .. import turns
+from ..engine import Link
+from .process import Record
+
+
+class Meter:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self.turns = 0
+        self.priced = False
+        self._usage = Usage()
+        self._activity = ""
+
+    def count(self, usage: Record | None, *, requests: int = 0) -> None:
+        """Tools, compaction and cache warming use tokens too."""
+        if usage:
+            read = sum(usage.get(kind) or 0 for kind in ("input", "cacheRead", "cacheWrite"))
+            cost = (usage.get("cost") or {}).get("total") or (0.0 if self.priced else None)
+            self._usage += Usage(requests, read, usage.get("output") or 0, cost)
+            self._send()
+
+    def replied(self, message: Message, usage: Record | None) -> None:
+        self.count(usage, requests=int(message.stop_reason not in ("error", "aborted")))
+        calls = (block for block in message.blocks if block.type == "toolCall")
+        self.doing(turns.after_reply((c.name, c.arguments if isinstance(c.arguments, dict) else {}) for c in calls))
+
+    def doing(self, activity: str) -> None:
+        if (activity := turns.in_brief(activity)) != self._activity:
+            self._activity = activity
+            self._send()
+
+    def _send(self) -> None:
+        self._link.send(Activity(self.turns, self._activity, self._usage))

@@ -1,0 +1,50 @@
+// Loaded into the Pi of one execution. It decides nothing: it asks the worker that started this Pi.
+
+import { Socket } from "node:net";
+import { VERSION } from "@earendil-works/pi-coding-agent";
+import { Channel } from "./channel.js";
+import { registerTools, reportMessage } from "./tools.js";
+
+const WORKER_DESCRIPTOR = 3;
+
+export default function (pi) {
+  let worker, instructions;
+  let prompted = false;
+
+  pi.on("session_start", async () => {
+    const socket = new Socket({ fd: WORKER_DESCRIPTOR });
+    worker = new Channel(socket, socket, ({ type, text }) => {
+      if (type === "report") pi.sendMessage(reportMessage(text), { triggerTurn: true, deliverAs: "steer" });
+    });
+    socket.on("close", () => worker.end({ code: "ABORTED", message: "The worker has ended." }));
+    const reply = await worker.ask({ type: "hello", version: VERSION });
+    instructions = reply.instructions;
+    registerTools(pi, reply.tools, (request) => worker.ask(request));
+  });
+
+  pi.on("before_agent_start", ({ systemPromptOptions }) => {
+    systemPromptOptions.sections.role = instructions;
+  });
+
+  pi.on("message_end", ({ message }) => {
+    if (message.role !== "user") return;
+    const callboardSource = prompted ? "steer" : "prompt";
+    prompted = true;
+    return { message: { ...message, callboardSource } };
+  });
+
+  // Pi's flags hide most tools that the role rules out. This holds for the rest, and for calls from other tools.
+  pi.on("tool_call", async ({ toolName }) => {
+    const { yes } = await worker.ask({ type: "may_use", tool: toolName });
+    if (!yes) return { block: true, reason: `This agent's role does not allow ${toolName}.` };
+  });
+
+  pi.on("turn_start", async (_event, ctx) => {
+    if (!(await worker.ask({ type: "turn_start" })).yes) ctx.abort();
+  });
+
+  pi.on("turn_end", async ({ toolResults, outcome }, ctx) => {
+    if (outcome !== "completed") return;
+    if (!(await worker.ask({ type: "turn_end", goes_on: toolResults.length > 0 })).yes) ctx.abort();
+  });
+}
