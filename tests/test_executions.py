@@ -132,7 +132,7 @@ def test_a_history_cut_off_by_a_kill_continues(shared, window, script):
         again = script(answer)
         assert window.again(name, again)["result"] == answer
         assert len(again.last.results) == 1
-    assert len(list(history.read(report["history"]))) == 6
+    assert [entry.source for entry, _ in history.read(report["history"])].count("prompt") == 3
 
 
 @each_engine

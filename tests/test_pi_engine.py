@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from harness.model import Hold, Use
-from harness.pi import needs_pi
+from harness.pi import add_pi, needs_pi
 from harness.site import ending, is_alive, write
 
 pytestmark = needs_pi
@@ -88,7 +88,10 @@ def test_the_users_extensions_skills_and_templates_work_and_a_command_stays_text
         """import { writeFileSync } from "node:fs";
         export default function (pi) {
           pi.registerCommand("wipe", { handler: async () => writeFileSync("wiped", "") });
-          pi.on("input", ({ text }) => (text === "swallow" ? { action: "handled" } : undefined));
+          pi.on("input", ({ text }) => {
+            if (text.startsWith("relay ")) pi.sendUserMessage(text.slice(6));
+            if (text.startsWith("relay ") || text === "swallow") return { action: "handled" };
+          });
           pi.registerTool({
             name: "pick", label: "pick", description: "Ask", parameters: { type: "object", properties: {} },
             execute: async (_id, _given, _signal, _update, ctx) =>
@@ -110,6 +113,14 @@ def test_the_users_extensions_skills_and_templates_work_and_a_command_stays_text
     assert not (shared.project / "wiped").exists()
     report = window.again(name, "swallow")
     assert (ending(report), report["result"]) == (("incomplete", "NO_ANSWER"), "")
+    assert window.again(name, f"relay {script('by the hook')}")["result"] == "by the hook"
+
+
+def test_text_that_is_not_unicode_and_a_large_prompt_pass_through(window, script):
+    task = script("half a bird \ud83d, a line \u2028 separator")
+    report = window.finish(f"{task}\n{'é' * 100_000}")
+    assert report["result"] == window.ask("result", name=report["name"])["text"]
+    assert report["result"] == "half a bird \ufffd, a line \u2028 separator" and "é" * 100_000 in task.last.text("user")
 
 
 def test_a_tool_policy_holds_for_mcp_tools_behind_code_mode(shared, window, script, pi_file):
@@ -122,14 +133,12 @@ def test_a_tool_policy_holds_for_mcp_tools_behind_code_mode(shared, window, scri
     assert not (shared.project / "erased").exists()
 
 
-def test_the_cost_limit_counts_pis_prices(shared, window, script):
-    spent = window.finish(script("paid"), model="local/priced")["usage"]["cost_usd"]
-    assert spent == pytest.approx(1)
-    other = shared.open(session=shared.folder / "priced.jsonl")
-    shared.settings(max_cost_usd=1.5)
-    report = other.finish(script(["so far", Use("ls")]), engine="pi", model="local/priced")
-    assert (ending(report), report["usage"]["requests"]) == (("incomplete", "BUDGET_EXCEEDED"), 2)
-    other.close()
+def test_the_cost_limit_counts_pis_prices(site):
+    add_pi(site)
+    site.settings(max_cost_usd=1.5)
+    report = site.open().finish(site.script(["so far", Use("ls")]), engine="pi", model="local/priced")
+    assert (ending(report), report["result"]) == (("incomplete", "BUDGET_EXCEEDED"), "so far")
+    assert (report["usage"]["requests"], report["usage"]["cost_usd"]) == (2, pytest.approx(2))
 
 
 def test_a_killed_pi_is_a_failed_report_and_leaves_no_process(shared, window, script):

@@ -102,6 +102,7 @@ def test_a_report_that_meets_a_reply_is_answered_and_is_not_lost_to_esc(site):
         else:
             reply.release()
         pi.next("agent_settled")
+        assert not pi.all("extension_error")
         assert (f"news for {name}" in turn.last.text("user")) is not escape
     later = site.script("ok")
     pi.say(later)

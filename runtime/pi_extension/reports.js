@@ -13,46 +13,39 @@ export class Reports {
   #held = [];
   #retry;
   #inRun = false;
-  #counts = { sent: 0, saved: 0, seen: 0 };
-  #arrived = () => {};
+  #endWait = () => {};
 
   constructor(pi) {
     this.#pi = pi;
-    const counts = this.#counts;
     pi.on("session_start", (_event, ctx) => void (this.#ctx = ctx));
     pi.on("agent_start", () => {
       this.#inRun = true;
       this.#send();
     });
-    pi.on("message_start", ({ message }) => {
-      if (message.role === "assistant") counts.seen = counts.saved;
-      else if (message.customType === REPORT) counts.saved++;
-    });
-    pi.on("agent_before_settle", async ({ outcome }, ctx) => {
-      // Without a screen, Pi exits as soon as it has settled.
-      if (outcome === "completed" && !ctx.hasUI && this.owed.size && counts.seen >= counts.sent) {
-        await new Promise((resolve) => (this.#arrived = resolve));
+    pi.on("agent_before_settle", async ({ outcome, context }, ctx) => {
+      if (outcome === "completed") {
+        if (hasUnansweredReport(context)) return { continue: true };
+        // Without a screen, Pi exits as soon as it has settled.
+        if (!ctx.hasUI && this.owed.size && (await new Promise((resolve) => (this.#endWait = resolve)))) {
+          return { continue: true };
+        }
       }
-      if (outcome === "completed" && counts.seen < counts.sent) return { continue: true };
       this.#inRun = false;
     });
-    pi.on("agent_settled", () => {
-      this.#inRun = false;
-      counts.sent = counts.seen = counts.saved;
-    });
+    pi.on("agent_settled", () => void (this.#inRun = false));
   }
 
   deliver(text, details) {
     this.#held.push(reportMessage(text, details));
     this.#send();
-    this.#arrived();
+    this.#endWait(true);
   }
 
   close() {
     clearTimeout(this.#retry);
     this.owed.clear();
     this.#held = [];
-    this.#arrived();
+    this.#endWait(false);
   }
 
   #send() {
@@ -65,8 +58,12 @@ export class Reports {
     }
     while (this.#held.length) {
       const message = this.#held.shift();
-      this.#counts.sent++;
       this.#pi.sendMessage(message, { triggerTurn: !this.#inRun && !this.#held.length });
     }
   }
+}
+
+function hasUnansweredReport({ contextMessages, pendingMessages }) {
+  const sinceReply = contextMessages.slice(contextMessages.findLastIndex(({ role }) => role === "assistant") + 1);
+  return [...sinceReply, ...pendingMessages].some(({ customType }) => customType === REPORT);
 }

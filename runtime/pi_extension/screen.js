@@ -57,7 +57,7 @@ export class Screen {
 
   progress(event) {
     this.#progress.set(JSON.stringify(event.path), event);
-    this.#redraw ??= setTimeout(() => this.#drawSoon(), REDRAW_MS);
+    this.#redraw ??= setTimeout(() => this.#refresh(), REDRAW_MS);
   }
 
   /** A subagent of the root has ended, and so have its descendants. */
@@ -72,7 +72,7 @@ export class Screen {
     this.#forget(() => true);
   }
 
-  async #drawSoon() {
+  async #refresh() {
     this.#redraw = undefined;
     let ended = () => false;
     // No event tells the window that a nested subagent has ended, but its parent then makes progress.

@@ -7,6 +7,8 @@ import { getPackageDir } from "@earendil-works/pi-coding-agent";
 import { Channel } from "./channel.js";
 
 export class Supervisor {
+  ended = false;
+  #closing = false;
   #process;
   #channel;
   #gone;
@@ -33,15 +35,11 @@ export class Supervisor {
       });
     }).then((cause) => {
       const message = `Callboard's supervisor ${cause}. ${complaints}`.trim();
-      const closed = this.#closing;
       this.ended = true;
       this.#channel.end(refusal ?? { type: "refused", code: "INTERNAL_ERROR", message });
-      if (!refusal && !closed) died(message);
+      if (!refusal && !this.#closing) died(message);
     });
   }
-
-  #closing = false;
-  ended = false;
 
   ask(request, signal) {
     return this.#channel.ask(request, signal);

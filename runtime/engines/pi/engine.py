@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from contextlib import suppress
 
 import msgspec
@@ -19,6 +20,8 @@ from . import dialogs, flags, program
 from .inputs import UnreadInputs
 from .meter import Meter
 from .process import PiProcess, Record
+
+_ABOUT_THE_MODEL = re.compile(r'Error: Model "|No models available')
 
 
 class PiEngine:
@@ -54,7 +57,7 @@ class PiEngine:
                 raise RefusedError("MOUNT_FAILED", "Pi did not load Callboard's extension.")
         except RefusedError as failure:
             program.check_installation(self._environment)
-            about_model = any(words in failure.message for words in ("Error: Model ", "provider", "No models"))
+            about_model = _ABOUT_THE_MODEL.search(failure.message)
             raise RefusedError("MODEL_UNAVAILABLE" if about_model else "MOUNT_FAILED", failure.message) from None
         program.check_version(self._version)
         model = await self._usable(state.get("model") or {})
