@@ -68,8 +68,9 @@ class PiEngine:
     async def _usable(self, model: Record) -> str:
         """Pi starts with a model that it does not know, or has no key for, and would fail only later."""
         name = _name_of(model)
-        if name not in map(_name_of, (await self._pi.command("get_available_models"))["data"]["models"]):
-            which = f"the model {name}" if model else "any model"
+        available = (await self._pi.command("get_available_models"))["data"]["models"]
+        if name not in map(_name_of, available):
+            which = f"the model {name}" if available else "any model"
             fix = "`pi --list-models` shows those that it can use; log in with /login, or add one to its models.json."
             raise RefusedError("MODEL_UNAVAILABLE", f"Pi does not know, or has no key for, {which}. {fix}")
         self._meter.priced = any((model.get("cost") or {}).values())
