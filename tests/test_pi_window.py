@@ -74,6 +74,8 @@ def test_two_windows_on_one_session_refuse_and_then_hand_over(site):
         until_told(pi, answer)
     assert third.last.text("assistant").split("\n") == ["first thoughts", "one", "two"]
     assert "go left" in third.last.text("user") and (len(reports(a)), len(reports(b))) == (2, 1)
+    log = site.command("log", name, "--session", site.session)
+    assert all(text in log.stdout for text in (first, "go left", "three")), log.stderr
 
 
 def test_print_mode_waits_for_a_nested_report(site):
