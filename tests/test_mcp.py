@@ -1,15 +1,16 @@
-"""`callboard mcp`, through the SDK's own client."""
+"""`callboard mcp`, through the SDK's own client and through Pi."""
 
 import asyncio
-import json
 import os
 import signal
 
 import pytest
 from mcp import Client, MCPError, StdioServerParameters, types
 
+from harness.mcp_client import RawClient
 from harness.model import Hold, Use
-from harness.site import CALLBOARD, Served
+from harness.pi import PiWindow, add_pi, needs_pi
+from harness.site import CALLBOARD, eventually, write
 
 WAIT = "wait_for_subagents"
 
@@ -85,33 +86,33 @@ def test_clients_share_a_session_and_a_dead_supervisor_is_reported_and_replaced(
     asyncio.run(main())
 
 
-class RawClient(Served):
-    def hear(self, line):
-        super().hear(line and line | {"type": "rpc"})
-
-    def rpc(self, method, number=None, **params):
-        message = {"jsonrpc": "2.0", "method": method, "params": params} | ({"id": number} if number else {})
-        self.write(json.dumps(message).encode() + b"\n")
-        return number and self.reply(number)["result"]
-
-    def begin(self):
-        self.rpc(
-            "initialize", 1, protocolVersion="2025-11-25", capabilities={}, clientInfo={"name": "t", "version": "1"}
-        )
-        self.rpc("notifications/initialized")
-        return self
-
-
 def test_a_cancellation_that_crosses_the_result_loses_no_report(site):
-    site.windows.append(client := RawClient([CALLBOARD, "mcp"], cwd=site.project, env=site.env).begin())
-    client.rpc("tools/call", 2, name="subagent", arguments={"name": "a", "prompt": site.script("the finding")})
-    assert "the finding" in str(client.rpc("tools/call", 3, name=WAIT))
-    client.rpc("notifications/cancelled", requestId=3)
-    assert "the finding" in str(client.rpc("tools/call", 4, name=WAIT))
+    client = RawClient(site)
+    client.rpc("tools/call", name="subagent", arguments={"name": "a", "prompt": site.script("the finding")})
+    assert "the finding" in str(client.rpc("tools/call", name=WAIT))
+    client.notify("cancelled", requestId=client.latest_id)
+    assert "the finding" in str(client.rpc("tools/call", name=WAIT))
     client.close()
 
 
 def test_inside_a_subagent_it_offers_nothing(site):
-    environment = site.env | {"CALLBOARD_INSIDE_WORKER": "a history"}
-    site.windows.append(client := RawClient([CALLBOARD, "mcp"], cwd=site.project, env=environment).begin())
-    assert client.rpc("tools/list", 2)["tools"] == [] and client.descendants() == []
+    client = RawClient(site, CALLBOARD_INSIDE_WORKER="a history")
+    assert client.rpc("tools/list")["tools"] == [] and client.descendants() == []
+
+
+@needs_pi
+def test_pi_is_a_second_client_and_takes_its_turn(site):
+    add_pi(site)
+    server = {"command": CALLBOARD, "args": ["mcp"], "env": site.env, "exposure": "direct"}
+    write(site.pi_folder / "mcp.json", {"mcpServers": {"callboard": server}})
+    first, pi, hold = RawClient(site), PiWindow(site), Hold("first thoughts")
+    first.rpc("tools/call", name="subagent", arguments={"name": "a", "prompt": site.script(hold)})
+    second_task = site.script("second thoughts")
+    ask = Use("mcp__callboard__ask_subagent", name="a", prompt=second_task)
+    pi.say(refused := site.script(ask, "refused"))
+    assert "ROOT_SCOPE_IN_USE" in refused.last.results[-1]
+    hold.release()
+    assert "first thoughts" in str(first.rpc("tools/call", name=WAIT))
+    eventually(lambda: '"free"' in site.command("status", "--json").stdout, "the lock to come free")
+    pi.say(served := site.script(ask, Use(f"mcp__callboard__{WAIT}"), "served"))
+    assert "second thoughts" in served.last.results[-1] and "first thoughts" in second_task.last.text("assistant")

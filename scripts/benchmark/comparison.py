@@ -5,11 +5,11 @@ import re
 import threading
 import time
 from dataclasses import dataclass, field
-from statistics import median
 
 from harness.model import PATIENCE_S
 
-from .contenders import Callboard, pss_mib
+from . import contenders, responses, targets
+from .measuring import Samples, end_processes, fresh_site, memory_mib, print_table, rest
 
 TURNS = 100
 
@@ -33,7 +33,6 @@ class Director:
     def __init__(self, contender):
         self.contender, self.scenes = contender, itertools.count()
         contender.site.model.choose = self.choose
-        contender.site.file("note.txt", "A line of a small file.\n" * 10)
 
     def begin(self, children, *, held=False, **options):
         self.scene = Scene(next(self.scenes), children, **options)
@@ -48,7 +47,7 @@ class Director:
     def finish(self, scene):
         scene.may_answer.set()
         assert scene.all_in.wait(PATIENCE_S * 3), f"{self.contender.name} did not finish"
-        self.contender.rest()
+        rest(self.contender.site)
         return scene
 
     def choose(self, seen):
@@ -84,64 +83,68 @@ class Director:
 
 
 def measure(contender, repeats):
-    """Milliseconds and MiB, by measure."""
-    director, samples = Director(contender), {}
-
-    def note(name, seconds):
-        samples.setdefault(name, []).append(seconds * 1000)
-
-    for launch in range(repeats + 1):  # the first fills the caches on disk
-        if launch:
-            contender.end()
+    director, samples = Director(contender), Samples()
+    for launch in range(repeats + 1):
+        end_processes(contender.site)
         scene, began = director.begin(0), time.monotonic()
         contender.launch()
         director.finish(director.play(scene))
-        if launch:
-            note("launch", scene.asked_at - began)
-    try:
-        if contender.delegates:
-            _delegation(director, note, repeats * 2)
-            samples["memory"] = [_memory(director)]
-            for children, times in ((8, repeats), (32, 1 if contender.name == "pi-subagents" else repeats)):
-                for _ in range(times):
-                    scene = director.finish(director.play(director.begin(children)))
-                    note(f"fan-out {children}", scene.all_in_at - scene.delegated_at)
-        for _ in range(repeats if contender.delegates else 1):
-            scene = director.finish(director.play(director.begin(int(contender.delegates), reads=TURNS)))
-            note("turn", (scene.child_requests[-1] - scene.child_requests[0]) / (len(scene.child_requests) - 1))
-    finally:
-        contender.end()
-    return {name: median(values) for name, values in samples.items()}
+        if launch:  # the first fills the caches on disk
+            samples.took("launch", scene.asked_at - began)
+    if contender.delegates:
+        _delegation(director, samples, repeats * 2)
+        samples["memory"].append(_memory(director))
+        for children, times in ((8, repeats), (32, 1 if contender.name == "pi-subagents" else repeats)):
+            for _ in range(times):
+                scene = director.finish(director.play(director.begin(children)))
+                samples.took(f"fan-out {children}", scene.all_in_at - scene.delegated_at)
+    for _ in range(repeats if contender.delegates else 1):
+        requests = director.finish(director.play(director.begin(int(contender.delegates), reads=TURNS))).child_requests
+        samples.took("turn", (requests[-1] - requests[0]) / (len(requests) - 1))
+    return samples.medians()
 
 
-def _delegation(director, note, repeats):
-    contender = director.contender
+def _delegation(director, samples, repeats):
+    contender, site = director.contender, director.contender.site
 
     def without_spares():
-        contender.rest()
+        rest(site)
         contender.end_spares()
 
     # A real model takes a while over its reply, and the contender is at rest when that comes.
-    ways = {"delegation": contender.rest} | ({"no spare": without_spares} if isinstance(contender, Callboard) else {})
+    ways = {"delegation": lambda: rest(site)}
+    if isinstance(contender, contenders.Callboard):
+        ways["no spare"] = without_spares
     for name, before in ways.items():
         for _ in range(repeats):
             scene = director.play(director.begin(1, held=True, before_delegating=before))
             assert scene.arrivals.acquire(timeout=PATIENCE_S)
-            contender.rest()
+            rest(site)
             director.finish(scene)
-            note(name, scene.child_requests[0] - scene.delegated_at)
+            samples.took(name, scene.child_requests[0] - scene.delegated_at)
             if name == "delegation":
-                note("report", scene.all_in_at - scene.answered_at)
+                samples.took("report", scene.all_in_at - scene.answered_at)
 
 
 def _memory(director, children=8):
-    contender = director.contender
-    before = pss_mib(contender.processes())
+    site = director.contender.site
+    before = memory_mib(site)
     scene = director.play(director.begin(children, held=True))
     for _ in range(children):
         assert scene.arrivals.acquire(timeout=PATIENCE_S)
     for _ in range(2):
-        contender.rest()
-    during = pss_mib(contender.processes())
+        rest(site)
+    during = memory_mib(site)
     director.finish(scene)
     return (during - before) / children
+
+
+def show(repeats):
+    figures = {}
+    for contender in contenders.ALL:
+        with fresh_site() as site:
+            figures[contender.name] = measure(contender(site), repeats)
+    figures["Callboard"] |= responses.measure(repeats)
+    rows = [(name, *(theirs.get(name) for theirs in figures.values())) for name in figures["Callboard"]]
+    print_table(("Measure", *figures), rows)
+    targets.show(figures)

@@ -1,26 +1,16 @@
 """How each contender is started, prompted and made to delegate."""
 
-import contextlib
 import itertools
-import time
 from pathlib import Path
 
 import psutil
 
 from harness.model import Use
+from harness.pi import SET_UP_BIN
 from harness.site import CALLBOARD, Served, write
 
 PEERS = Path(__file__).parents[2] / ".cache/peers"
-PI_BIN = PEERS.parent / "pi/bin"
 _names = itertools.count()
-
-
-def pss_mib(processes):
-    total = 0
-    for process in processes:
-        with contextlib.suppress(psutil.Error):
-            total += process.memory_full_info().pss
-    return total / 2**20
 
 
 class Contender:
@@ -36,29 +26,6 @@ class Contender:
 
     def prompt(self, text):
         self.process.send("prompt", message=text)
-
-    def processes(self):
-        """By the site's own HOME, because a detached child leaves the process tree."""
-        home = self.site.env["HOME"]
-        return [each for each in psutil.process_iter(["environ"]) if (each.info["environ"] or {}).get("HOME") == home]
-
-    def rest(self):
-        """Wait until all its processes have stopped using the processor."""
-        processes, used = self.processes(), None
-        for _ in range(100):
-            earlier, used = used, 0
-            for process in processes:
-                with contextlib.suppress(psutil.Error):
-                    used += sum(process.cpu_times()[:2])
-            if earlier is not None and abs(used - earlier) < 0.015:
-                return
-            time.sleep(0.25)
-
-    def end(self):
-        for process in self.processes():
-            with contextlib.suppress(psutil.Error):
-                process.kill()
-        self.process.kill()
 
 
 class Callboard(Contender):
@@ -97,9 +64,9 @@ class BarePi(Contender):
         unbatched = {"globalConcurrencyLimit": 64, "completionBatch": {"enabled": False}}
         write(folder / "extensions/subagent/config.json", unbatched)
         write(folder / "subagents.json", {"maxConcurrent": 64})
-        site.env |= {"PI_CODING_AGENT_DIR": str(folder), "PI_OFFLINE": "1", "PATH": f"{PI_BIN}:{site.env['PATH']}"}
+        site.env |= {"PI_CODING_AGENT_DIR": str(folder), "PI_OFFLINE": "1", "PATH": f"{SET_UP_BIN}:{site.env['PATH']}"}
         site.env["TMPDIR"] = str(site.folder)
-        return [PI_BIN / "pi", "--mode", "rpc", "--model", "local/scripted"]
+        return [SET_UP_BIN / "pi", "--mode", "rpc", "--model", "local/scripted"]
 
     def prompt(self, text):
         self.process.send("prompt", message=text, streamingBehavior="followUp")

@@ -1,0 +1,68 @@
+"""The same work through each interface, on a small and a large set-up."""
+
+import threading
+import time
+
+from harness.model import Hold
+from harness.site import write
+
+from . import hosts
+from .measuring import Samples, fresh_site, print_table, rest
+from .scale import prose
+
+MEASURES = ("create", "report", "ask", "steer", "stop")
+LARGE_BYTES = 40_000
+
+
+def _furnish(site):
+    for number in range(200):
+        site.role(f"description: Looks after part {number} of the project.", prose(2000))
+    for number in range(100):
+        front_matter = f"---\nname: skill-{number}\ndescription: Does job {number}.\n---\n"
+        write(site.home / f"skills/skill-{number}/SKILL.md", front_matter + prose(2000))
+    site.file("AGENTS.md", prose(LARGE_BYTES))
+
+
+def _measure(site, host, text, repeats):
+    samples = Samples()
+
+    def start(verb, name, answer):
+        hold = Hold(answer)
+        task = site.script(hold)
+        rest(site)
+        began = time.monotonic()
+        getattr(host, verb)(name, f"{task}\n{text}")
+        hold.reached()
+        samples.took(verb, task.last.at - began)
+        rest(site)
+        return hold
+
+    def answer(hold):
+        rest(site)  # the parent is waiting for the report by now
+        answered.append(time.monotonic())
+        hold.release()
+
+    for name in (f"child-{number}" for number in range(repeats)):
+        answered = []
+        threading.Thread(target=answer, args=(start("create", name, text),)).start()
+        samples.took("report", host.report(name) - answered[0])
+        start("ask", name, text)
+        with samples.timing("steer"):
+            host.steer(name, text)
+        rest(site)
+        began = time.monotonic()
+        host.stop(name)
+        samples.took("stop", host.report(name) - began)
+    return samples.medians()
+
+
+def show(repeats):
+    rows = []
+    for host in hosts.ALL:
+        for size, text in (("small", "A line."), ("large", prose(LARGE_BYTES))):
+            with fresh_site() as site:
+                if size == "large":
+                    _furnish(site)
+                times = _measure(site, host(site), text, min(repeats, 3))  # more would fill the parent's context
+            rows.append((host.name, size, *map(times.get, MEASURES)))
+    print_table(("Interface", "Input", *MEASURES), rows)
