@@ -43,6 +43,8 @@ class Dialogs:
             asked.reply(Decision(True))
         else:
             self._queue.append(entry)
+            if question.expires_after_s is not None:
+                self._withdraw_later(entry, f"expiry {entry.number}", question.expires_after_s)
             self._show_next()
 
     def respond(self, response: Respond) -> None:
@@ -74,6 +76,7 @@ class Dialogs:
 
     def _decide(self, entry: _Entry, decision: Decision) -> None:
         self._queue.remove(entry)
+        self._supervisor.cancel_timer(f"expiry {entry.number}")
         if entry is self._shown:
             self._shown = None
             self._supervisor.cancel_timer("dialog")
@@ -86,10 +89,11 @@ class Dialogs:
         question = entry.question
         approval = question.approval is not None
         self._emit(Dialog(entry.number, entry.asked.path, question.kind, question.title, question.options, approval))
-        why = f"the question timed out: nobody answered within {entry.timeout_s:g} s"
-        self._supervisor.set_timer(
-            "dialog", entry.timeout_s, lambda: self.withdraw(lambda asked: asked is entry.asked, why)
-        )
+        self._withdraw_later(entry, "dialog", entry.timeout_s)
+
+    def _withdraw_later(self, entry: _Entry, timer: str, seconds: float) -> None:
+        why = f"the question timed out: nobody answered within {seconds:g} s"
+        self._supervisor.set_timer(timer, seconds, lambda: self.withdraw(lambda asked: asked is entry.asked, why))
 
     def _tell_how_to_allow(self, entry: _Entry) -> None:
         asker = "/".join(entry.asked.path) or "The root agent"

@@ -170,6 +170,8 @@ class Question(Numbered, frozen=True):
     title: str
     options: tuple[str, ...] = ()
     approval: Approval | None = None
+    expires_after_s: float | None = None
+    """The asker goes on without an answer after this long, whether or not the question has been shown."""
 
 
 class MaySpend(Numbered, frozen=True):

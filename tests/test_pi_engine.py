@@ -7,11 +7,14 @@ import signal
 import stat
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from harness.model import Hold, Use
+from callboard.actors.policy import ToolPolicy
+from callboard.runtime.engines.pi import flags
+from harness.model import Fail, Hold, Stream, Use
 from harness.pi import add_pi, needs_pi
 from harness.site import ending, is_alive, write
 
@@ -131,6 +134,49 @@ def test_a_tool_policy_holds_for_mcp_tools_behind_code_mode(shared, window, scri
     assert window.finish(task, role=role)["result"] == "done"
     assert "heron eats fish" in task.last.results[0] and "does not allow" in task.last.results[1]
     assert not (shared.project / "erased").exists()
+
+
+@pytest.mark.parametrize("length", [3, 50, 55])
+@pytest.mark.parametrize("rule", ["mcp__{}__erase", "mcp__*__erase", "*-x*erase"])
+def test_a_disallowed_mcp_tool_stays_so_however_pi_respells_its_name(length, rule):
+    server = "a-".ljust(length, "x")
+    mount = SimpleNamespace(permissions=SimpleNamespace(policy=ToolPolicy(None, (rule.format(server),))))
+    policy, whole = flags.policy_in_pi(mount), f"mcp__{server}__erase".replace("-", "_")
+    assert not flags.permits(policy, whole) and not flags.permits(policy, f"{whole[:55]}_0123abcd")
+    assert flags.permits(policy, "mcp__other__lookup") and flags.permits(policy, "mcp__other__lookup_0123abcd")
+
+
+def test_a_disallowed_mcp_tool_with_a_shortened_name_does_not_run(shared, window, script, pi_file):
+    server = {"command": sys.executable, "args": [MCP_SERVER, "0"], "exposure": "direct"}
+    pi_file("mcp.json", {"mcpServers": {(name := "b" * 54): server}})
+    task = script(lambda seen: [Use(tool) for tool in seen.tools if tool.startswith("mcp__b")], "done")
+    assert window.finish(task, role=shared.role(f"disallowedTools: mcp__{name}__erase"))["result"] == "done"
+    assert "does not allow" in task.last.text("tool") and not (shared.project / "erased").exists()
+
+
+def test_a_question_that_pi_has_given_up_on_is_withdrawn(window, script, pi_file):
+    gate = 'async (_, ctx) => ({ block: !(await ctx.ui.confirm("Allow?", "", { timeout: 300 })), reason: "gave up" })'
+    pi_file("extensions/gate.js", f'export default (pi) => pi.on("tool_call", {gate});')
+    window.start(task := script(Use("ls"), hold := Hold()))
+    hold.reached()
+    assert window.next("withdrawn")["dialog"] == window.next("dialog")["dialog"] and task.last.results == ["gave up"]
+
+
+def test_a_question_that_keeps_pi_from_starting_is_named(shared, window, pi_file):
+    shared.settings(stall_timeout_s=12)
+    pi_file("extensions/early.js", 'export default (pi) => pi.on("session_start", (_, { ui }) => ui.confirm("Load?"));')
+    refusal = window.refusal("create", name="early", prompt="x", engine="pi")
+    assert refusal.startswith("MOUNT_FAILED") and "'Load?'" in refusal and not window.all("dialog")
+
+
+@pytest.mark.parametrize(("summary", "cause"), [(Fail(401), "401"), (Stream("so", "hangs"), "stalled")])
+def test_a_compaction_that_fails_or_stalls_is_the_reports_cause(shared, window, script, monkeypatch, summary, cause):
+    shared.settings(stall_timeout_s=6)
+    shared.file(".pi/settings.json", {"compaction": {"keepRecentTokens": 10}})
+    monkeypatch.setattr(shared.model, "summary", summary)
+    overflow = Fail(400, body={"error": {"message": "Your input exceeds the context window"}})
+    report = window.again(window.finish(script("one " * 500))["name"], f"{script(overflow)}\n{'two ' * 200}")
+    assert ending(report) == ("failed", "MODEL_ERROR") and cause in report["error"]["message"]
 
 
 def test_the_cost_limit_counts_pis_prices(site):

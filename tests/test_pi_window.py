@@ -1,6 +1,7 @@
 """The real Pi as the window, with subagents that are Pi sessions."""
 
 import os
+import shutil
 import signal
 
 import psutil
@@ -130,6 +131,32 @@ def test_a_dialog_is_forwarded_and_a_cancelled_call_creates_nothing(site):
     pi.ask("abort")
     pi.next("agent_settled")
     assert not is_alive(opening) and "SUBAGENT_NOT_FOUND" in use(site, pi, "subagent_result", name="never")
+
+
+@pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux")
+def test_in_the_terminal_typing_approves_nothing_and_the_whole_call_is_seen_first(site):
+    def tmux(*words):
+        return site.command("-S", site.folder / "tmux", *words, program="tmux").stdout
+
+    def sees(text, pressing=None):
+        def look():
+            return text in tmux("capture-pane", "-p") or (pressing and tmux("send-keys", pressing))
+
+        eventually(look, f"{text!r} on the screen")
+
+    task = site.script(Use("bash", command="echo fine\n" * 40 + "touch hidden"), "ran it")
+    turn = site.script(Use("subagent", name="n", prompt=task, agent_type=site.role("engine: native")), "ok")
+    tmux("new-session", "-d", "-x", "80", "-y", "24", SET_UP_BIN / "pi", turn)
+    try:
+        sees("There is more")
+        tmux("send-keys", "yes, and", "Enter", "C-y")
+        sees("touch hidden", pressing="NPage")
+        assert "Ctrl+Y yes" in tmux("capture-pane", "-p") and len(task.requests) == 1
+        sees("ran it", pressing="C-y")
+        sees("yes, and")
+        assert (site.project / "hidden").exists()
+    finally:
+        tmux("kill-server")
 
 
 @pytest.mark.parametrize("end", ["kill", "new_session"])

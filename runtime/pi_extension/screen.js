@@ -1,6 +1,7 @@
 // What the user sees of Callboard in Pi: reports, progress, dialogs and notices.
 
 import { Text } from "@earendil-works/pi-tui";
+import { readAndAgree } from "./question.js";
 
 const REDRAW_MS = 100;
 const COLLAPSED_LINES = 8;
@@ -41,13 +42,17 @@ export class Screen {
   /** Resolves with the user's answer, or with `undefined` if the dialog was withdrawn. */
   async ask({ path, kind, title, options }) {
     const { signal } = (this.#dialog = new AbortController());
-    const { ui } = this.#ctx;
-    const [asker, question] = [`Subagent ${label(path)} asks`, inert(title)];
+    const { ui, mode } = this.#ctx;
+    const [heading, text] = [`Subagent ${label(path)} asks`, inert(title)];
     const shown = options.map(oneLine);
+    const inTerminal = mode === "tui";
+    const asked = `${heading}: ${inTerminal ? text.split("\n")[0].slice(0, 200) : text}`;
+    const yes = kind === "confirm" ? "yes" : "answer";
     let value;
-    if (kind === "confirm") value = await ui.confirm(asker, question, { signal });
-    else if (kind === "input") value = await ui.input(`${asker}: ${question}`, undefined, { signal });
-    else value = options[shown.indexOf(await ui.select(`${asker}: ${question}`, shown, { signal }))];
+    if (inTerminal && !(await readAndAgree(ui, { heading, text, yes }, signal))) value = null;
+    else if (kind === "confirm") value = inTerminal || (await ui.confirm(heading, text, { signal }));
+    else if (kind === "input") value = await ui.input(asked, undefined, { signal });
+    else value = options[shown.indexOf(await ui.select(asked, shown, { signal }))];
     return signal.aborted ? undefined : (value ?? null);
   }
 

@@ -83,6 +83,7 @@ class Mcp(_ByTools):
 
     def __init__(self, site):
         self._client = RawClient(site)
+        self._client.rpc("tools/list")
 
     def call(self, tool, **arguments):
         result = self._client.rpc("tools/call", name=tool, arguments=arguments)

@@ -96,6 +96,7 @@ class Model(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.scripts, self.invalid = {}, []
         self.unscripted = "There is no script for this."
+        self.summary = SUMMARY
         self.closing = threading.Event()
         self.numbers = itertools.count(1)
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -109,7 +110,7 @@ class Model(ThreadingHTTPServer):
     def choose(self, seen):
         step, replies = self.unscripted, 0
         if "context summarization" in seen.conversation[0][1]:
-            return SUMMARY
+            return self.summary
         for role, text in reversed(seen.conversation):
             replies += role == "assistant"
             if role == "user" and (cues := re.findall(r"^play #\d+#", text, re.MULTILINE)):

@@ -16,12 +16,14 @@ from ...store.files import naming, open_private
 from ...store.pi_history import Message
 from .. import endings, turns
 from ..engine import Link
-from . import dialogs, flags, program
+from . import flags, program
+from .dialogs import Dialogs
 from .inputs import UnreadInputs
 from .meter import Meter
 from .process import PiProcess, Record
 
 _ABOUT_THE_MODEL = re.compile(r'Error: Model "|No models available')
+_START_PATIENCE_S = 10.0
 
 
 class PiEngine:
@@ -30,12 +32,13 @@ class PiEngine:
         self._policy = flags.policy_in_pi(mount)
         self._pi = PiProcess(self)
         self._meter = Meter(link)
+        self._dialogs = Dialogs(link, min(mount.stall_timeout_s / 2, _START_PATIENCE_S))
         self._unread = UnreadInputs(lambda number: link.send(Read(number)))
         self._version: str | None = None
         self._mounted = self._disposing = self._in_a_run = self._has_run = False
         self._silent_beats: int | None = None
         """`None` unless Pi is waiting for the model."""
-        self._answer = ""
+        self._answer = self._compaction_failure = ""
         self._last_reply = Message()
         self._over_budget: Error | None = None
 
@@ -53,6 +56,7 @@ class PiEngine:
         await self._pi.start(command, self._environment | {"PWD": mount.directory}, self._lock)
         try:
             state = (await self._pi.command("get_state"))["data"]
+            self._dialogs.pi_is_listening.set()
             if self._version is None:
                 raise RefusedError("MOUNT_FAILED", "Pi did not load Callboard's extension.")
         except RefusedError as failure:
@@ -147,9 +151,10 @@ class PiEngine:
                 self._meter.turns -= 1  # a retry is the same request again
                 self._meter.doing(f"retrying after {event['errorMessage']}")
             case "compaction_start":
-                self._silent_beats = None
+                self._silent_beats = 0
                 self._meter.doing("compacting")
             case "compaction_end":
+                self._silent_beats, self._compaction_failure = None, event.get("errorMessage") or ""
                 self._meter.count((event.get("result") or {}).get("usage"), requests=1)
             case "entry_appended" if event["entry"]["type"] == "usage":
                 self._meter.count(event["entry"]["usage"])
@@ -174,8 +179,11 @@ class PiEngine:
             self._answer = history.answer_after(self._answer, history.outline(entry.message))
 
     async def _dialog(self, request: Record) -> None:
-        if response := await dialogs.forward(request, self._link):
-            self._pi.send(response)
+        try:
+            if response := await self._dialogs.forward(request):
+                self._pi.send(response)
+        except RefusedError as stuck:
+            self._pi.kill(f"was ended, because {stuck.message}")
 
     def warning(self, text: str) -> None:
         self._link.send(Notice(text))
@@ -201,7 +209,7 @@ class PiEngine:
                 result = await self._link.delegate(request["tool"], request["arguments"])
                 return {"text": result.text, "code": result.code}
             case "may_use":
-                return {"yes": self._policy.permits(request["tool"])}
+                return {"yes": flags.permits(self._policy, request["tool"])}
             case "turn_start":
                 return {"yes": await self._begin_turn()}
             case "turn_end":
@@ -259,7 +267,8 @@ class PiEngine:
         if aborted or reply.stop_reason == "aborted":
             return Settled("aborted", answer, endings.CANCELLED)
         if reply.stop_reason == "error":
-            return Settled("failed", answer, Error("MODEL_ERROR", (reply.error_message or "Pi gave no cause.")[:3000]))
+            causes = (reply.error_message or "Pi gave no cause.", self._compaction_failure)
+            return Settled("failed", answer, Error("MODEL_ERROR", "\n".join(cause[:3000] for cause in causes if cause)))
         if reply.stop_reason == "length":
             return Settled("incomplete", answer, endings.CUT_SHORT)
         return endings.answered(answer)

@@ -2,17 +2,19 @@
 
 import re
 
-from ....actors.policy import SKILLS, ToolPolicy
+from ....actors.policy import SKILLS, ToolPolicy, matches
 from ....actors.worker_messages import Mount
 from ...pi_extension import FOLDER
 
 _MCP = "mcp__"
 _WAYS_TO_MCP_TOOLS = ("codemode", "tool_search")
+_KEPT_OF_LONG_NAME = 55
 
 
 def policy_in_pi(mount: Mount) -> ToolPolicy:
     policy = mount.permissions.policy
     denied = tuple(map(_pi_name, policy.denied))
+    denied += tuple(_as_in_mcp_names(pattern) for pattern in denied if "*" in pattern and not pattern.startswith(_MCP))
     if any(name.startswith(_MCP) for name in denied):  # these read from any server, and cannot be limited to some
         denied += ("list_mcp_resource*", "read_mcp_resource")
     if policy.allowed is None or "*" in policy.allowed:
@@ -23,10 +25,30 @@ def policy_in_pi(mount: Mount) -> ToolPolicy:
     return ToolPolicy(allowed, denied)
 
 
+def permits(policy: ToolPolicy, tool: str) -> bool:
+    """Pi ends a long or ambiguous MCP name with a hash. Such a tool is denied if its real name might be."""
+    if hashed := re.fullmatch(f"({_MCP}.*)_[0-9a-f]{{8}}", tool):
+        start, denied = hashed[1], policy.denied
+        if len(start) == _KEPT_OF_LONG_NAME:
+            denied = tuple(map(_whatever_was_cut, denied))
+        if matches(start, denied):
+            return False
+    return policy.permits(tool)
+
+
+def _whatever_was_cut(pattern: str) -> str:
+    head, star, _ = pattern.partition("*")
+    return head[:_KEPT_OF_LONG_NAME] + star
+
+
 def _pi_name(pattern: str) -> str:
     if pattern.startswith(_MCP):
-        return re.sub(r"[^A-Za-z0-9_*?]", "_", pattern)
+        return _as_in_mcp_names(pattern)
     return "codemode" if pattern == "run_code" else pattern
+
+
+def _as_in_mcp_names(pattern: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_*?]", "_", pattern)
 
 
 def for_mount(mount: Mount, *, has_messages: bool) -> list[str]:
