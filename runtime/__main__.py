@@ -1,12 +1,12 @@
-"""The `callboard` command. Each worker imports this module again, so it imports nothing until it is run."""
+"""The `callboard` command."""
+
+import io
+import sys
+
+from . import NOT_ON_WINDOWS
 
 
 def main() -> None:
-    import io
-    import sys
-
-    from . import NOT_ON_WINDOWS
-
     if sys.platform == "win32":
         sys.exit(NOT_ON_WINDOWS)
 

@@ -41,6 +41,8 @@ def normal_key(spelling: str) -> str:
 
 
 def parse(raw: str) -> Value:
+    if not raw:  # most keys are absent from most files, and the parser is slow to start
+        return ""
     try:
         value: Value = yaml.load(f"key: {raw.expandtabs(2)}", yaml.BaseLoader)["key"]
     except (yaml.YAMLError, RecursionError):

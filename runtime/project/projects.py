@@ -24,7 +24,8 @@ _NEEDS_TRUST = (
 
 def own_things(project: Path) -> list[str]:
     """What trusting this project would load."""
-    return [] if project == Path.home() else [name for name in _NEEDS_TRUST if os.path.exists(project / name)]
+    found = [name for name in _NEEDS_TRUST if os.access(f"{project}/{name}", os.F_OK)]
+    return [] if found and project == Path.home() else found
 
 
 class Projects:

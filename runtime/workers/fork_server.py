@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import tempfile
 import threading
 import time
@@ -41,9 +42,10 @@ class ForkServer:
         # Python would otherwise import from the current directory, which may be an untrusted project.
         os.environ.update(PYTHONSAFEPATH="1", CALLBOARD_PRELOAD=encode(preload).decode())
         os.chdir("/")
+        sys.modules["__main__"].__file__ = None  # or multiprocess would run the launch script again in every keeper
         system.adopt_orphans()
         self._context = multiprocess.get_context("forkserver")
-        self._context.set_forkserver_preload(["callboard.runtime.__main__", f"{__package__}.preload"])
+        self._context.set_forkserver_preload([f"{__package__}.preload"])
         forkserver.ensure_running()
         self._scratch.remember_contents()
         # multiprocess misreports exits when threads start processes at once, and a replaced server dies with the

@@ -38,6 +38,7 @@ _preload = msgspec.json.decode(os.environ["CALLBOARD_PRELOAD"], type=Preload)
 _end_with_window(_preload)
 gc.disable()
 _load(_preload)
-gc.collect()
-gc.freeze()  # a collection in a worker would otherwise write to, and so copy, every shared page
+# A worker copies each shared page that it writes to. A collection there would write to all of them, and one here would
+# leave holes all over them, for the worker's own objects to fill.
+gc.freeze()
 gc.enable()

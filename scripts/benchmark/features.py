@@ -11,6 +11,7 @@ from harness.pi import PiWindow, add_pi
 from harness.site import write
 
 from .comparison import TURNS
+from .interfaces import add_skills
 from .measuring import Samples, fresh_site, print_table, rest
 from .scale import lengthen
 
@@ -43,6 +44,7 @@ FEATURES = (
     ("Anthropic, in a window whose default is OpenAI", None, {"model": "anthropic:scripted"}),
     ("A budget", lambda site: site.settings(max_cost_usd=1000), {}),
     ("A structured result", None, {"output_schema": {"type": "object"}}),
+    ("100 skills", add_skills, {}),
     ("Code mode", lambda site: site.settings(code_mode=True), {}),
     ("A worktree of 10 files", _with_repository(10), {"worktree": True}),
     ("A worktree of 5,000 files", _with_repository(5000), {"worktree": True}),

@@ -14,12 +14,16 @@ MEASURES = ("create", "report", "ask", "steer", "stop")
 LARGE_BYTES = 40_000
 
 
-def _furnish(site):
-    for number in range(200):
-        site.role(f"description: Looks after part {number} of the project.", prose(2000))
+def add_skills(site):
     for number in range(100):
         front_matter = f"---\nname: skill-{number}\ndescription: Does job {number}.\n---\n"
         write(site.home / f"skills/skill-{number}/SKILL.md", front_matter + prose(2000))
+
+
+def _furnish(site):
+    for number in range(200):
+        site.role(f"description: Looks after part {number} of the project.", prose(2000))
+    add_skills(site)
     site.file("AGENTS.md", prose(LARGE_BYTES))
 
 

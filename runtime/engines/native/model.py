@@ -15,6 +15,9 @@ from ..providers import EXTRAS, problem_with_model
 
 SCRIPTED = "scripted:demo"
 
+built_ahead: dict[str, Model] = {}
+"""Made in the fork server and never used there, so each worker starts with an unused copy of its own."""
+
 
 @cache
 def tls_context() -> ssl.SSLContext:
@@ -23,6 +26,8 @@ def tls_context() -> ssl.SSLContext:
 
 
 def build_model(name: str, **provider_options: Any) -> Model:
+    if name in built_ahead and not provider_options:
+        return built_ahead[name]
     if name == SCRIPTED:
         from .scripted import demo_model
 

@@ -16,7 +16,7 @@ from ....actors.policy import ToolPolicy
 from ....actors.worker_messages import FromWorker, Input, ModelChoice, Mount, Permissions, Services, Settled
 from ..engine import Link
 from .engine import NativeEngine
-from .model import build_model, tls_context
+from .model import build_model, built_ahead, tls_context
 
 logger = logging.getLogger(__name__)
 
@@ -49,6 +49,7 @@ _STREAMS: dict[str, list[dict[str, Any]]] = {
         {"type": "message_stop"},
     ],
 }
+_KNOWN_PROVIDERS = ("openai", "openai-chat", "openai-responses", "anthropic")
 _model = "openai-chat:rehearsal"
 _scratch: str | None = None
 
@@ -58,11 +59,13 @@ def prepare(model: str | None, *, mcp: bool, scratch: str | None = None) -> None
     global _model, _scratch
     _scratch = scratch
     tls_context()
-    if model and model.partition(":")[0] in ("openai", "openai-chat", "openai-responses", "anthropic"):
+    if model and model.partition(":")[0] in _KNOWN_PROVIDERS:
         _model = model
     if model:
         with suppress(RefusedError):
-            build_model(model)
+            built = build_model(model)
+            if model == _model:  # another provider's client may not survive a fork
+                built_ahead[model] = built
     if mcp:
         importlib.import_module(".mcp_servers", __package__)
 
