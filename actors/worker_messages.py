@@ -184,6 +184,19 @@ ToWorker = Mount | Input | Dispose | CallReply
 FromWorker = Mounted | SteerAnswer | Read | Activity | Pulse | Settled | Text | Notice | Call
 
 
+# To the fork server
+
+
+class Forecast(Struct, frozen=True):
+    """What a window's workers are likely to need. Anything else works too, but is imported by each execution."""
+
+    native: bool = True
+    models: tuple[str, ...] = ()
+    """The default comes first."""
+    mcp: bool = False
+    code_mode: bool = False
+
+
 # From the launcher
 
 

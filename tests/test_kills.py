@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -11,7 +12,7 @@ import psutil
 import pytest
 
 from harness.model import Hold, Use
-from harness.site import ending, eventually, is_alive, write
+from harness.site import Served, ending, eventually, is_alive, write
 
 ESCAPES = """
 sleep 600 & echo $! >> pids
@@ -225,3 +226,17 @@ def test_a_host_that_only_writes_cannot_grow_the_window(site):
     eventually(has_come_to_rest)
     assert sent > 1000 and supervisor.memory_info().rss < 300 * 2**20, "a thousand answers would take 1 GB"
     window.close()
+
+
+def test_an_idle_window_gives_up_its_spares_and_still_works(site):
+    short_lived = (
+        "from callboard.runtime.workers import launcher; launcher.SPARES_KEPT_S = 3;"
+        "from callboard.runtime.__main__ import main; main()"
+    )
+    command = [sys.executable, "-c", short_lived, "serve", "--session", site.session]
+    site.windows.append(window := Served(command, cwd=site.project, env=site.env))
+    assert window.finish(site.script("ok"))["result"] == "ok"
+    eventually(lambda: not window.fork_server().children(), "the spares to go")
+    window.start(site.script(Hold()))
+    eventually(lambda: len(window.fork_server().children()) == 3, "two spares beside the execution")
+    eventually(lambda: len(window.fork_server().children()) == 1, "those to go as well")

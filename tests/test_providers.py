@@ -7,6 +7,10 @@ import time
 
 import pytest
 
+from callboard.actors.worker_messages import Forecast
+from callboard.runtime.project.projects import Projects
+from callboard.runtime.window.forecast import forecast
+from callboard.runtime.window.options import Options
 from harness.model import Fail, Stream, Use
 from harness.pi import needs_pi
 from harness.site import ending
@@ -100,7 +104,20 @@ def test_a_wait_longer_than_a_minute_is_not_taken(window, script):
 def test_the_rehearsal_that_warms_workers_succeeds_without_a_provider(site, model):
     program = (
         "import asyncio; from callboard.runtime.engines.native import rehearsal;"
-        f"rehearsal.prepare({model!r}, mcp=False); print(asyncio.run(rehearsal.perform()).text)"
+        f"rehearsal.prepare(rehearsal.Forecast(models=({model!r},))); print(asyncio.run(rehearsal.perform()).text)"
     )
     site.model.unscripted = Fail(400)
     assert site.command("-c", program, program=sys.executable).stdout == "ok\n"
+
+
+def test_a_window_loads_ahead_what_its_settings_and_roles_name(site, monkeypatch):
+    def expected(**options):
+        return forecast(Options(model="openai:a", **options), Projects(site.home, print), str(site.project))
+
+    monkeypatch.setenv("HOME", str(site.user))
+    assert not expected(host_engine="pi").native
+    site.settings(model_aliases={"fast": "anthropic:b"}, code_mode=True)
+    for front_matter in ("model: groq:c\nengine: native", "model: sonnet", "model: local:d\nengine: pi"):
+        site.role(front_matter)
+    assert expected() == Forecast(native=True, models=("openai:a", "anthropic:b", "groq:c"), code_mode=True)
+    assert expected(host_engine="pi").native

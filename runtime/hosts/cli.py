@@ -88,12 +88,17 @@ def serve(
     root_agent: Annotated[bool, typer.Option("--root-agent", help="Run the root agent: take `say`.")] = False,
     unattended: Annotated[bool, typer.Option("--unattended", help="Answer every dialog with no.")] = False,
     throwaway: Annotated[bool, typer.Option("--throwaway", help="Use a new root, and delete it on closing.")] = False,
+    host_engine: Annotated[
+        Literal["native", "pi"] | None,
+        typer.Option("--host-engine", help="The engine that most subagents will use, to be loaded ahead."),
+    ] = None,
 ) -> None:
     """Be a window that speaks JSON Lines on standard input and output."""
     from ..window.options import Options
     from ..window.process import serve
 
-    serve(Options(session, session_id, cwd, model, approve, trust, max_live, root_agent, unattended, throwaway))
+    options = Options(session, session_id, cwd, model, approve, trust, max_live, root_agent, unattended, throwaway)
+    serve(replace(options, host_engine=host_engine))
 
 
 @app.command()

@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from ...actors.codec import encode
@@ -133,8 +133,11 @@ def log(root: Root, name: str | None, *, follow: bool, whole: bool, as_json: boo
     transcript = Transcript(str(root.session_file) if name is None else _agent(store, name).history)
     while True:
         going_on = follow and (name is None or _agent(store, name).state in ("opening", "running"))
-        for item in transcript.read_on():
-            _print_item(output, item, whole=whole) if output else print_json(item)
+        if output:
+            _print_items(output, transcript.read_on(), whole=whole)
+        else:
+            for item in transcript.read_on():
+                print_json(item)
         if not going_on:
             return
         time.sleep(_POLL_S)
@@ -153,19 +156,27 @@ def _agent(store: TreeStore, name: str) -> AgentInfo:
     raise RefusedError("SUBAGENT_NOT_FOUND", f"{name!r} does not name one subagent of this session. It has: {known}.")
 
 
-def _print_item(output: "Console", item: Item, *, whole: bool) -> None:
+def _print_items(output: "Console", items: Iterable[Item], *, whole: bool) -> None:
+    from rich.segment import Segment, Segments
+
+    # As segments, because laying out each piece of a long transcript is slow.
+    pieces = (piece for item in items for piece in _styled(item, whole=whole))
+    output.print(Segments(Segment(f"{text}\n", output.get_style(style)) for text, style in pieces), crop=False)
+
+
+def _styled(item: Item, *, whole: bool) -> Iterator[tuple[str, str]]:
     text = inert(item.text)
     if item.kind == "call":
-        output.print(f"→ {one_line(item.tool or '')} {text}" if whole else f"→ {formats.call_line(item)}", style="cyan")
+        yield f"→ {one_line(item.tool or '')} {text}" if whole else f"→ {formats.call_line(item)}", "cyan"
     elif item.kind in ("result", "thinking", "compaction"):
         lines = text.splitlines()
         if not whole:
             more = len(lines) - _RESULT_LINES
             lines = [line[:200] for line in lines[:_RESULT_LINES]] + [f"… {more} more lines (--whole)"] * (more > 0)
-        output.print("\n".join(f"  │ {line}" for line in lines), style="dim", soft_wrap=True)
+        yield "\n".join(f"  │ {line}" for line in lines), "dim"
     else:
-        output.print(f"\n{'assistant' if item.kind == 'text' else item.kind}:", style="bold")
-        output.print(text, soft_wrap=True)
+        yield f"\n{'assistant' if item.kind == 'text' else item.kind}:", "bold"
+        yield text, "none"
 
 
 def roles(directory: str, *, as_json: bool) -> None:

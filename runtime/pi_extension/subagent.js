@@ -9,6 +9,7 @@ const WORKER_DESCRIPTOR = 3;
 
 export default function (pi) {
   let worker, instructions;
+  let restricted = true;
   let prompted = false;
 
   pi.on("session_start", async () => {
@@ -18,7 +19,7 @@ export default function (pi) {
     });
     socket.on("close", () => worker.end({ code: "ABORTED", message: "The worker has ended." }));
     const reply = await worker.ask({ type: "hello", version: VERSION });
-    instructions = reply.instructions;
+    ({ instructions, restricted = true } = reply);
     registerTools(pi, reply.tools, (request) => worker.ask(request));
   });
 
@@ -35,6 +36,7 @@ export default function (pi) {
 
   // Pi's flags hide most tools that the role rules out. This holds for the rest, and for calls from other tools.
   pi.on("tool_call", async ({ toolName }) => {
+    if (!restricted) return;
     const { yes } = await worker.ask({ type: "may_use", tool: toolName });
     if (!yes) return { block: true, reason: `This agent's role does not allow ${toolName}.` };
   });

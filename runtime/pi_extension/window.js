@@ -18,7 +18,7 @@ export default function (pi, command) {
     const file = ctx.sessionManager.getSessionFile();
     screen = new Screen(ctx, () => supervisor.ask({ type: "status" }));
     trusted = trustDecision(ctx);
-    flags = [`--cwd=${ctx.cwd}`];
+    flags = [`--cwd=${ctx.cwd}`, "--host-engine=pi"];
     if (file) flags.push(`--session=${file}`, `--session-id=${ctx.sessionManager.getSessionId()}`);
     if (trusted && !isBelowGitTop(ctx.cwd)) flags.push("--trust");
     if (!ctx.hasUI) flags.push("--unattended");

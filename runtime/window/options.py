@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from ...actors.errors import RefusedError
+from ...actors.messages import EngineName
 from ...actors.worker_messages import ApproveMode
 
 StrPath = str | os.PathLike[str]
@@ -22,6 +23,7 @@ class Options:
     root_agent: bool = False
     unattended: bool = False
     throwaway: bool = False
+    host_engine: EngineName | None = None
 
     def __post_init__(self) -> None:
         if self.approve not in (None, "ask", "all", "none"):

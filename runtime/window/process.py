@@ -22,9 +22,7 @@ from ...actors.ports import Ports
 from ...actors.signals import Asked
 from ...actors.supervisor import Supervisor
 from ...actors.worker_messages import INSIDE_WORKER
-from ..project import models, services
 from ..project.projects import Projects
-from ..project.settings import user_settings
 from ..project.trust import project_folder
 from ..store.files import home, write_all
 from ..store.removal import remove_root
@@ -33,6 +31,7 @@ from ..store.tree import TreeStore
 from ..workers import system
 from ..workers.fork_server import ForkServer
 from ..workers.launcher import ProcessLauncher
+from .forecast import forecast
 from .inbox import listen, take_standard_streams
 from .options import Options
 from .outbox import Outbox
@@ -97,7 +96,4 @@ def _start_fork_server(options: Options, projects: Projects, directory: str) -> 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):  # each live subagent takes a few descriptors
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10240)), hard))
-    model = options.model
-    with suppress(RefusedError):
-        model = models.default_model(options.model, user_settings(projects.home))
-    return ForkServer(model, mcp=bool(services.mcp_files(projects.home, projects.trusted(directory))))
+    return ForkServer(forecast(options, projects, directory))

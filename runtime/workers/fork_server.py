@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ...actors.codec import encode
+from ...actors.worker_messages import Forecast
 from . import system
 from .channel import Connection, multiprocess
 from .keeper import keep
@@ -34,11 +35,12 @@ class Forked:
 class ForkServer:
     """One per process, made on the main thread before anything else is started."""
 
-    def __init__(self, model: str | None, *, mcp: bool) -> None:
+    def __init__(self, forecast: Forecast) -> None:
+        self._rehearses = forecast.native
         self._environment = dict(os.environ)
         self._scratch = Scratch()
         tempfile.tempdir = str(self._scratch.path)
-        preload = {"window": os.getpid(), "scratch": tempfile.tempdir, "model": model, "mcp": mcp}
+        preload = {"window": os.getpid(), "scratch": tempfile.tempdir, "forecast": forecast}
         # Python would otherwise import from the current directory, which may be an untrusted project.
         os.environ.update(PYTHONSAFEPATH="1", CALLBOARD_PRELOAD=encode(preload).decode())
         os.chdir("/")
@@ -56,14 +58,14 @@ class ForkServer:
         self._closed = False
 
     def fork(self, *, ahead_of_time: bool) -> Future[Forked]:
-        return self._forker.submit(self._fork_with_retry, ahead_of_time)
+        return self._forker.submit(self._fork_with_retry, ahead_of_time and self._rehearses)
 
-    def _fork_with_retry(self, ahead_of_time: bool) -> Forked:
+    def _fork_with_retry(self, rehearses: bool) -> Forked:
         for _ in range(3):
             with suppress(OSError, EOFError):
-                return self._fork(ahead_of_time)
+                return self._fork(rehearses)
             self._give_up_server()
-        return self._fork(ahead_of_time)
+        return self._fork(rehearses)
 
     def _give_up_server(self) -> None:
         """It is dying, or its socket has been deleted. Once it is dead, multiprocess starts another."""
@@ -86,12 +88,12 @@ class ForkServer:
             time.sleep(0.05)
         return found
 
-    def _fork(self, ahead_of_time: bool) -> Forked:
+    def _fork(self, rehearses: bool) -> Forked:
         if self._closed:
             raise OSError("the window is closing")
         (lifeline, their_lifeline), (channel, their_channel) = self._context.Pipe(), self._context.Pipe()
         with their_lifeline, their_channel:
-            arguments = (their_lifeline, their_channel, self._environment, ahead_of_time)
+            arguments = (their_lifeline, their_channel, self._environment, rehearses)
             keeper = self._context.Process(target=keep, args=arguments)
             keeper.start()
         assert keeper.pid

@@ -18,7 +18,7 @@ from .channel import Connection, receive_share
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 
 
-def keep(lifeline: Connection, channel: Connection, environment: dict[str, str], ahead_of_time: bool) -> NoReturn:
+def keep(lifeline: Connection, channel: Connection, environment: dict[str, str], rehearses: bool) -> NoReturn:
     os.setsid()  # out of reach of signals to the window's process group
     system.adopt_orphans()
     system.on_parent_death(signal.SIGCONT)  # a suspended keeper must still clean up after a killed window
@@ -26,7 +26,7 @@ def keep(lifeline: Connection, channel: Connection, environment: dict[str, str],
     worker = os.fork()
     if worker == 0:
         lifeline.close()
-        _become_worker(keeper, channel, environment, ahead_of_time)
+        _become_worker(keeper, channel, environment, rehearses)
     try:
         channel.close()
         status = _watch(lifeline, worker)
@@ -67,7 +67,7 @@ def _watch(lifeline: Connection, worker: int) -> int | None:
                 return None
 
 
-def _become_worker(keeper: int, channel: Connection, environment: dict[str, str], ahead_of_time: bool) -> NoReturn:
+def _become_worker(keeper: int, channel: Connection, environment: dict[str, str], rehearses: bool) -> NoReturn:
     status = 1
     try:
         system.on_parent_death(signal.SIGKILL)
@@ -76,7 +76,7 @@ def _become_worker(keeper: int, channel: Connection, environment: dict[str, str]
                 signal.signal(each, signal.SIG_DFL)
             from .worker import work
 
-            work(channel, environment, ahead_of_time)
+            work(channel, environment, rehearses)
             status = 0
     except BaseException:
         traceback.print_exc()

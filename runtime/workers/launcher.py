@@ -18,8 +18,8 @@ _QUIET_BEFORE_REFILL_S = 0.1
 class ProcessLauncher:
     """A spare has loaded nothing of any project and holds no lock."""
 
-    def __init__(self, server: ForkServer, spares_kept_s: float = SPARES_KEPT_S) -> None:
-        self._server, self._spares_kept_s = server, spares_kept_s
+    def __init__(self, server: ForkServer) -> None:
+        self._server = server
         self._spares: list[Future[Forked]] = []
         self._changed = threading.Condition()
         self._last_launch = time.monotonic()
@@ -51,9 +51,9 @@ class ProcessLauncher:
                 quiet_s = time.monotonic() - self._last_launch
                 if quiet_s < _QUIET_BEFORE_REFILL_S:
                     self._changed.wait(_QUIET_BEFORE_REFILL_S - quiet_s)
-                elif quiet_s < self._spares_kept_s:
+                elif quiet_s < SPARES_KEPT_S:
                     self._spares += [self._server.fork(ahead_of_time=True) for _ in range(SPARES - len(self._spares))]
-                    self._changed.wait(self._spares_kept_s - quiet_s)
+                    self._changed.wait(SPARES_KEPT_S - quiet_s)
                 else:
                     while self._spares:
                         discard(self._server, self._spares.pop())

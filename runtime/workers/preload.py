@@ -7,14 +7,14 @@ import signal
 
 import msgspec
 
+from ...actors.worker_messages import Forecast
 from . import system
 
 
 class Preload(msgspec.Struct):
     window: int
     scratch: str
-    model: str | None
-    mcp: bool
+    forecast: Forecast
 
 
 def _end_with_window(preload: Preload) -> None:
@@ -27,11 +27,14 @@ def _end_with_window(preload: Preload) -> None:
 def _load(preload: Preload) -> None:
     import psutil  # noqa: F401
 
-    from ..engines.native.rehearsal import prepare, rehearse
+    from ..engines.pi import engine  # noqa: F401
     from . import keeper, worker  # noqa: F401
 
-    prepare(preload.model, mcp=preload.mcp, scratch=preload.scratch)
-    asyncio.run(rehearse())
+    if preload.forecast.native:
+        from ..engines.native.rehearsal import prepare, rehearse
+
+        prepare(preload.forecast, preload.scratch)
+        asyncio.run(rehearse())
 
 
 _preload = msgspec.json.decode(os.environ["CALLBOARD_PRELOAD"], type=Preload)

@@ -23,11 +23,11 @@ from ..engines.engine import Engine, Link
 from .channel import Connection, receive_share, to_worker
 
 
-def work(channel: Connection, environment: dict[str, str], ahead_of_time: bool) -> None:
+def work(channel: Connection, environment: dict[str, str], rehearses: bool) -> None:
     for name in ("PYTHONSAFEPATH", "CALLBOARD_PRELOAD"):  # set for the fork server alone
         os.environ.pop(name, None)
     os.environ.update(environment)
-    asyncio.run(_serve(channel, environment, ahead_of_time))
+    asyncio.run(_serve(channel, environment, rehearses))
 
 
 def _engine(mount: Mount, link: Link, environment: dict[str, str], lock: int) -> Engine:
@@ -40,8 +40,8 @@ def _engine(mount: Mount, link: Link, environment: dict[str, str], lock: int) ->
     return NativeEngine(mount, link, environment)
 
 
-async def _serve(channel: Connection, environment: dict[str, str], ahead_of_time: bool) -> None:
-    if ahead_of_time:
+async def _serve(channel: Connection, environment: dict[str, str], rehearses: bool) -> None:
+    if rehearses:
         from ..engines.native.rehearsal import rehearse
 
         await rehearse()

@@ -1,6 +1,8 @@
 """How each contender is started, prompted and made to delegate."""
 
 import itertools
+import subprocess
+import sys
 from pathlib import Path
 
 import psutil
@@ -21,7 +23,7 @@ class Contender:
         self.site = site
 
     def launch(self):
-        self.process = Served(self.command(), cwd=self.site.project, env=self.site.env)
+        self.process = Served(self.command(), cwd=self.site.project, env=self.site.env, stderr=subprocess.DEVNULL)
         self.site.windows.append(self.process)
 
     def prompt(self, text):
@@ -88,9 +90,10 @@ class Tintinweb(BarePi):
 
 class DeepAgents(Contender):
     name, read = "deepagents", Use("read_file", file_path="/note.txt")
+    python = PEERS / "venv/bin/python"
 
     def command(self):
-        return [PEERS / "venv/bin/python", "-P", Path(__file__).with_name("python_peers.py"), self.name]
+        return [self.python, "-P", Path(__file__).with_name("python_peers.py"), self.name]
 
     def delegate(self, task):
         return Use("task", description=task, subagent_type="general-purpose")
@@ -103,4 +106,8 @@ class OpenAiAgents(DeepAgents):
         return Use("child", input=task)
 
 
-ALL = (Callboard, PiSubagents, BarePi, Tintinweb, DeepAgents, OpenAiAgents)
+class BarePydanticAi(OpenAiAgents):
+    name, python = "bare Pydantic AI", sys.executable
+
+
+ALL = (Callboard, PiSubagents, BarePi, Tintinweb, DeepAgents, OpenAiAgents, BarePydanticAi)

@@ -41,7 +41,7 @@ FEATURES = (
     ("OpenAI chat", None, {}),
     ("OpenAI responses", lambda site: site.env.update(CALLBOARD_MODEL="openai:scripted"), {}),
     ("Anthropic", lambda site: site.env.update(CALLBOARD_MODEL="anthropic:scripted"), {}),
-    ("Anthropic, in a window whose default is OpenAI", None, {"model": "anthropic:scripted"}),
+    ("Anthropic, named by no setting or role", None, {"model": "anthropic:scripted"}),
     ("A budget", lambda site: site.settings(max_cost_usd=1000), {}),
     ("A structured result", None, {"output_schema": {"type": "object"}}),
     ("100 skills", add_skills, {}),
@@ -63,7 +63,7 @@ def _through_callboard(prepare, fields, repeats):
     with fresh_site() as site:
         if prepare:
             prepare(site)
-        window = site.open()
+        window = site.open("--host-engine", fields.get("engine", "native"))
         for _ in range(repeats):
             task = site.script(hold := Hold(answer))
             rest(site)

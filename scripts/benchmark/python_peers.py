@@ -1,4 +1,4 @@
-"""deepagents or openai-agents as a process that takes one prompt a line. Runs in the peers' own environment."""
+"""A Python peer as a process that takes one prompt a line. It may run in the peers' own environment."""
 
 import asyncio
 import json
@@ -33,8 +33,29 @@ def openai_agents():
     return lambda prompt: Runner.run(parent, prompt)
 
 
+def pydantic_ai():
+    """Callboard's model library by itself, streaming: the least that Callboard's native engine could take."""
+    os.environ["PYDANTIC_AI_NO_VERSION_CHECK"] = os.environ["PYDANTIC_AI_NO_BANNER"] = "1"
+    from pydantic_ai import Agent, UsageLimits
+
+    async def listen(_context, events):
+        async for _ in events:
+            pass
+
+    options = {"event_stream_handler": listen, "usage_limits": UsageLimits(request_limit=None)}
+
+    async def read(path: str) -> str:
+        return Path(path).read_text()
+
+    async def child(input: str) -> str:
+        return (await reader.run(input, **options)).output
+
+    reader, parent = (Agent("openai-chat:scripted", tools=[tool]) for tool in (read, child))
+    return lambda prompt: parent.run(prompt, **options)
+
+
 async def main():
-    run = {"deepagents": deep_agents, "openai-agents": openai_agents}[sys.argv[1]]()
+    run = {"deepagents": deep_agents, "openai-agents": openai_agents, "bare Pydantic AI": pydantic_ai}[sys.argv[1]]()
     while line := await asyncio.to_thread(sys.stdin.readline):
         await run(json.loads(line)["message"])
 

@@ -45,7 +45,7 @@ async def assemble(
         capabilities += skills.capabilities(services.skills)
         judged.update(skills.TOOLS)
     if services.code_mode and policy.allowed != () and not matches("run_code", policy.denied):
-        capabilities.append(_code_mode())
+        capabilities.append(code_mode())
         judged.add("run_code")
     if not services.extensions:  # an extension's tools are known only once a run has begun
         _name_unknown_tools(
@@ -68,7 +68,7 @@ async def assemble(
     )
 
 
-def _code_mode() -> AbstractCapability[Any]:
+def code_mode() -> AbstractCapability[Any]:
     try:
         from pydantic_ai_harness.code_mode import CodeMode
     except ImportError:

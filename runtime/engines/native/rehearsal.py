@@ -9,12 +9,14 @@ from typing import Any
 
 import httpx2
 from pydantic_ai.models import Model
+from pydantic_ai.providers import infer_provider_class
 
 from ....actors.codec import encode
 from ....actors.errors import RefusedError
 from ....actors.policy import ToolPolicy
-from ....actors.worker_messages import FromWorker, Input, ModelChoice, Mount, Permissions, Services, Settled
+from ....actors.worker_messages import Forecast, FromWorker, Input, ModelChoice, Mount, Permissions, Services, Settled
 from ..engine import Link
+from .assembly import code_mode
 from .engine import NativeEngine
 from .model import build_model, built_ahead, tls_context
 
@@ -54,20 +56,27 @@ _model = "openai-chat:rehearsal"
 _scratch: str | None = None
 
 
-def prepare(model: str | None, *, mcp: bool, scratch: str | None = None) -> None:
+def prepare(forecast: Forecast, scratch: str | None = None) -> None:
     """In the fork server: load what this window's workers are likely to need."""
     global _model, _scratch
     _scratch = scratch
     tls_context()
-    if model and model.partition(":")[0] in _KNOWN_PROVIDERS:
-        _model = model
-    if model:
-        with suppress(RefusedError):
-            built = build_model(model)
-            if model == _model:  # another provider's client may not survive a fork
-                built_ahead[model] = built
-    if mcp:
+    for model in reversed(forecast.models):
+        provider = model.partition(":")[0]
+        with suppress(Exception):  # for the execution that needs this model to report
+            if provider in _KNOWN_PROVIDERS:
+                _model = model
+                built_ahead[model] = build_model(model)
+            elif model == forecast.models[0]:
+                build_model(model)  # not kept: its client may not survive a fork
+            else:
+                infer_provider_class(provider)  # not built: its client may go looking for credentials
+    importlib.import_module("jsonschema")  # for structured results
+    if forecast.mcp:
         importlib.import_module(".mcp_servers", __package__)
+    if forecast.code_mode:
+        with suppress(RefusedError):
+            code_mode()
 
 
 def _answer(request: httpx2.Request) -> httpx2.Response:

@@ -10,6 +10,7 @@ import msgspec
 from ....actors.driver import PULSES_PER_STALL
 from ....actors.errors import Error, RefusedError, error_of
 from ....actors.messages import Notice
+from ....actors.policy import ToolPolicy
 from ....actors.worker_messages import Input, ModelChoice, Mount, Read, Settled, SteerAnswer
 from ...store import history
 from ...store.files import naming, open_private
@@ -204,7 +205,8 @@ class PiEngine:
         match request["type"]:
             case "hello":
                 self._version = request["version"]
-                return {"tools": self._mount.delegation_tools, "instructions": self._mount.instructions}
+                mount, restricted = self._mount, self._policy != ToolPolicy()
+                return {"tools": mount.delegation_tools, "instructions": mount.instructions, "restricted": restricted}
             case "call_tool":
                 result = await self._link.delegate(request["tool"], request["arguments"])
                 return {"text": result.text, "code": result.code}
@@ -226,7 +228,8 @@ class PiEngine:
 
     async def _end_turn(self, *, goes_on: bool) -> bool:
         """Pi saves waiting steers as its next turn starts. One that no model will be sent must stay out."""
-        if (goes_on or self._unread.steers) and (spent := await self._spent_budget()):
+        may_be_spent = self._mount.metered or self._meter.turns >= self._mount.max_turns
+        if may_be_spent and (goes_on or self._unread.steers) and (spent := await self._spent_budget()):
             self._over_budget = spent
             await self._pi.command("clear_queue")
         return self._over_budget is None

@@ -19,15 +19,21 @@ class Meter:
     def count(self, usage: Record | None, *, requests: int = 0) -> None:
         """Tools, compaction and cache warming use tokens too."""
         if usage:
+            self._add(usage, requests)
+            self._send()
+
+    def _add(self, usage: Record | None, requests: int) -> None:
+        if usage:
             read = sum(usage.get(kind) or 0 for kind in ("input", "cacheRead", "cacheWrite"))
             cost = (usage.get("cost") or {}).get("total") or (0.0 if self.priced else None)
             self._usage += Usage(requests, read, usage.get("output") or 0, cost)
-            self._send()
 
     def replied(self, message: Message, usage: Record | None) -> None:
-        self.count(usage, requests=int(message.stop_reason not in ("error", "aborted")))
-        calls = (block for block in message.blocks if block.type == "toolCall")
-        self.doing(turns.after_reply((c.name, c.arguments if isinstance(c.arguments, dict) else {}) for c in calls))
+        self._add(usage, int(message.stop_reason not in ("error", "aborted")))
+        blocks = (block for block in message.blocks if block.type == "toolCall")
+        calls = ((block.name, block.arguments if isinstance(block.arguments, dict) else {}) for block in blocks)
+        self._activity = turns.in_brief(turns.after_reply(calls))
+        self._send()
 
     def doing(self, activity: str) -> None:
         if (activity := turns.in_brief(activity)) != self._activity:
