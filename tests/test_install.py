@@ -55,8 +55,8 @@ def test_an_install_works_outside_the_checkout(site, tmp_path_factory, way):
         run("git", "-C", source, "add", ".")
         run("git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.invalid", "commit", "-m", "all")
         package = f"git+file://{source}"
-    run(sys.executable, "-m", "venv", "venv")
-    run("venv/bin/python", "-m", "pip", "install", "--no-deps", package)
+    run(sys.executable, "-m", "venv", "--without-pip", "venv")
+    run(sys.executable, "-m", "pip", "--python", "venv/bin/python", "install", "--no-deps", package)
     shutil.rmtree(source)
     # The dependencies are borrowed from this environment. Its link to the checkout is not: that needs its .pth files.
     (packages,) = folder.glob("venv/lib/*/site-packages")
