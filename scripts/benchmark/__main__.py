@@ -12,7 +12,7 @@ PARTS = {"peers": comparison.show, "scale": scale.show, "interfaces": interfaces
 
 parser = argparse.ArgumentParser(prog="scripts/bench", description="Prints medians, in milliseconds and MiB of PSS.")
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"Any of {', '.join(PARTS)}. Default: all.")
-parser.add_argument("--repeats", type=int, default=5, help="Default: 5.")
+parser.add_argument("--repeats", type=int, default=3, help="Default: 3.")
 arguments = parser.parse_args()
 if unknown := set(arguments.parts) - PARTS.keys():
     parser.error(f"there is no part {unknown.pop()!r}")

@@ -92,7 +92,7 @@ def measure(contender, repeats):
         if launch:  # the first fills the caches on disk
             samples.took("launch", scene.asked_at - began)
     if contender.delegates:
-        _delegation(director, samples, repeats * 2)
+        _delegation(director, samples, repeats * 4)
         samples["memory"].append(_memory(director))
         for children, times in ((8, repeats), (32, 1 if contender.name == "pi-subagents" else repeats)):
             for _ in range(times):
