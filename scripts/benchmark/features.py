@@ -54,7 +54,12 @@ FEATURES = (
 )
 
 
+def _read(seen):
+    return Use("run_code", code="await read(path='note.txt')") if "run_code" in seen.tools else READ
+
+
 def _time_turns(samples, task):
+    assert all("small file" in result for result in task.last.results), task.last.results[0]
     samples.took("turn", (task.last.at - task.requests[0].at) / (len(task.requests) - 1))
 
 
@@ -77,7 +82,7 @@ def _through_callboard(prepare, fields, repeats):
                 assert window.report(name)["outcome"] == "completed"
         for _ in range(min(repeats, 3)):
             rest(site)
-            task = site.script(*[READ] * TURNS, answer)
+            task = site.script(*[_read] * TURNS, answer)
             assert window.finish(task, **fields)["outcome"] == "completed"
             _time_turns(samples, task)
     return samples.medians()
