@@ -191,8 +191,8 @@ class Forecast(Struct, frozen=True):
     """What a window's workers are likely to need. Anything else works too, but is imported by each execution."""
 
     native: bool = True
-    models: tuple[str, ...] = ()
-    """The default comes first."""
+    default_model: str | None = None
+    other_models: tuple[str, ...] = ()
     mcp: bool = False
     code_mode: bool = False
 

@@ -13,7 +13,7 @@ from callboard.runtime.window.forecast import forecast
 from callboard.runtime.window.options import Options
 from harness.model import Fail, Stream, Use
 from harness.pi import needs_pi
-from harness.site import ending
+from harness.site import ending, write
 from harness.wire_formats import TOKENS_IN, TOKENS_OUT
 
 CHAT, RESPONSES, ANTHROPIC = "openai-chat:gpt-5", "openai:gpt-5", "anthropic:claude-sonnet-4-5"
@@ -104,7 +104,7 @@ def test_a_wait_longer_than_a_minute_is_not_taken(window, script):
 def test_the_rehearsal_that_warms_workers_succeeds_without_a_provider(site, model):
     program = (
         "import asyncio; from callboard.runtime.engines.native import rehearsal;"
-        f"rehearsal.prepare(rehearsal.Forecast(models=({model!r},))); print(asyncio.run(rehearsal.perform()).text)"
+        f"rehearsal.prepare(rehearsal.Forecast(default_model={model!r})); print(asyncio.run(rehearsal.perform()).text)"
     )
     site.model.unscripted = Fail(400)
     assert site.command("-c", program, program=sys.executable).stdout == "ok\n"
@@ -119,5 +119,15 @@ def test_a_window_loads_ahead_what_its_settings_and_roles_name(site, monkeypatch
     site.settings(model_aliases={"fast": "anthropic:b"}, code_mode=True)
     for front_matter in ("model: groq:c\nengine: native", "model: sonnet", "model: local:d\nengine: pi"):
         site.role(front_matter)
-    assert expected() == Forecast(native=True, models=("openai:a", "anthropic:b", "groq:c"), code_mode=True)
+    assert expected() == Forecast(True, "openai:a", ("anthropic:b", "groq:c"), code_mode=True)
     assert expected(host_engine="pi").native
+    (site.home / "settings.json").write_text("{")
+    assert expected() == Forecast(True, "openai:a", ("groq:c",))
+
+
+def test_odd_roles_and_skills_keep_no_window_from_opening_and_working(site):
+    site.role(f"model: openai-chat:{'x' * 140_000}")
+    for escape in ("99999999", "00110000"):
+        site.role(f'model: "openai-chat:a\\U{escape}"')
+        write(site.home / f"skills/{escape}/SKILL.md", f'---\ndescription: "a\\U{escape}"\n---\nText.')
+    assert site.open().finish(site.script("ok"))["result"] == "ok"

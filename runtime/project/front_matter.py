@@ -45,7 +45,7 @@ def parse(raw: str) -> Value:
         return ""
     try:
         value: Value = yaml.load(f"key: {raw.expandtabs(2)}", yaml.BaseLoader)["key"]
-    except (yaml.YAMLError, RecursionError):
+    except (yaml.YAMLError, RecursionError, ValueError, OverflowError):  # the last two from escapes beyond Unicode
         return re.sub(r"(^|\s)#.*", "", raw).strip()
     return value
 

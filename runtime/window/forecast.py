@@ -1,27 +1,37 @@
 """Guesses, from a window's settings and roles, what its fork server should load."""
 
+import re
+from contextlib import suppress
+
 from ...actors.errors import RefusedError
 from ...actors.worker_messages import Forecast
 from ..project import models, services
 from ..project.projects import Projects
+from ..project.settings import Settings, user_settings
 from .options import Options
+
+# A forecast travels in an environment variable, which has a limit.
+_PLAIN_NAME = re.compile("[!-~]{1,200}")
+_MOST_MODELS = 32
 
 
 def forecast(options: Options, projects: Projects, directory: str) -> Forecast:
-    try:
+    settings = Settings()
+    with suppress(RefusedError):  # a bad file is for requests to report
+        settings = user_settings(projects.home)
         settings = projects.settings(directory)
-    except RefusedError:  # for requests to report
-        return Forecast()
     roles = [file.role for file in projects.role_files(directory).values() if file.role]
     native = [role for role in roles if (role.engine or options.host_engine or "native") == "native"]
-    named = (
-        models.default_model(options.model, settings),
-        *settings.model_aliases.values(),
-        *(models.from_role(role.model, "native", settings, lambda _: None) for role in native),
-    )
+    by_roles = (models.from_role(role.model, "native", settings, lambda _: None) for role in native)
+    others = dict.fromkeys(filter(None, map(_if_plain, (*settings.model_aliases.values(), *by_roles))))
     return Forecast(
         native=bool(native) or options.host_engine != "pi",
-        models=tuple(dict.fromkeys(filter(None, named))),
+        default_model=_if_plain(models.default_model(options.model, settings)),
+        other_models=tuple(others)[:_MOST_MODELS],
         mcp=bool(services.mcp_files(projects.home, projects.trusted(directory))),
         code_mode=settings.code_mode,
     )
+
+
+def _if_plain(model: str | None) -> str | None:
+    return model if model and _PLAIN_NAME.fullmatch(model) else None

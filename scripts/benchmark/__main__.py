@@ -2,6 +2,7 @@ import argparse
 import os
 import platform
 import re
+import signal
 from pathlib import Path
 
 import psutil
@@ -18,6 +19,9 @@ if unknown := set(arguments.parts) - PARTS.keys():
     parser.error(f"there is no part {unknown.pop()!r}")
 if arguments.repeats < 1:
     parser.error("--repeats is 1 or more")
+
+for ending in (signal.SIGTERM, signal.SIGHUP):  # so that each scene ends its processes, as on Ctrl-C
+    signal.signal(ending, signal.default_int_handler)
 
 named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
 print(

@@ -64,19 +64,22 @@ class Director:
                 return calls
         if not scene.children and len(scene.child_requests) < scene.reads:  # bare Pi does the reading itself
             scene.child_requests.append(seen.at)
-            return self.contender.read
+            return self.read_again(seen)
         found = set(re.findall(rf"FINDING {scene.number}-\d+\.", seen.text("user", "tool")))
         if len(found) == scene.children and not scene.all_in.is_set():
             scene.all_in_at = seen.at
             scene.all_in.set()
         return "Noted."
 
+    def read_again(self, seen):
+        assert not seen.results or "small file" in seen.results[-1], seen.results[-1]
+        return self.contender.read
+
     def as_child(self, scene, seen, name):
         scene.child_requests.append(seen.at)
         scene.arrivals.release()
         if len(seen.results) < scene.reads:
-            assert not seen.results or "small file" in seen.results[0], seen.results[0]
-            return self.contender.read
+            return self.read_again(seen)
         scene.may_answer.wait()
         scene.answered_at = time.monotonic()
         return f"FINDING {name}."
@@ -92,7 +95,10 @@ def measure(contender, repeats):
         if launch:  # the first fills the caches on disk
             samples.took("launch", scene.asked_at - began)
     if contender.delegates:
-        _delegation(director, samples, repeats * 4)
+        for _ in range(repeats * 4):
+            delegation, report = _delegate_once(director, lambda: None)
+            samples.took("delegation", delegation)
+            samples.took("report", report)
         samples["memory"].append(_memory(director))
         for children, times in ((8, repeats), (32, 1 if contender.name == "pi-subagents" else repeats)):
             for _ in range(times):
@@ -101,29 +107,26 @@ def measure(contender, repeats):
     for _ in range(repeats if contender.delegates else 1):
         requests = director.finish(director.play(director.begin(int(contender.delegates), reads=TURNS))).child_requests
         samples.took("turn", (requests[-1] - requests[0]) / (len(requests) - 1))
+    if isinstance(contender, contenders.Callboard):  # with a new conversation, as the delegations had
+        end_processes(contender.site)
+        contender.launch()
+        for _ in range(repeats * 4):
+            samples.took("no spare", _delegate_once(director, contender.end_spares)[0])
     return samples.medians()
 
 
-def _delegation(director, samples, repeats):
-    contender, site = director.contender, director.contender.site
+def _delegate_once(director, before):
+    site = director.contender.site
 
-    def without_spares():
+    def while_the_model_thinks():  # a real one takes a while over its reply
         rest(site)
-        contender.end_spares()
+        before()
 
-    # A real model takes a while over its reply, and the contender is at rest when that comes.
-    ways = {"delegation": lambda: rest(site)}
-    if isinstance(contender, contenders.Callboard):
-        ways["no spare"] = without_spares
-    for name, before in ways.items():
-        for _ in range(repeats):
-            scene = director.play(director.begin(1, held=True, before_delegating=before))
-            assert scene.arrivals.acquire(timeout=PATIENCE_S)
-            rest(site)
-            director.finish(scene)
-            samples.took(name, scene.child_requests[0] - scene.delegated_at)
-            if name == "delegation":
-                samples.took("report", scene.all_in_at - scene.answered_at)
+    scene = director.play(director.begin(1, held=True, before_delegating=while_the_model_thinks))
+    assert scene.arrivals.acquire(timeout=PATIENCE_S)
+    rest(site)
+    director.finish(scene)
+    return scene.child_requests[0] - scene.delegated_at, scene.all_in_at - scene.answered_at
 
 
 def _memory(director, children=8):

@@ -3,6 +3,7 @@
 import os
 import pty
 import queue
+import re
 import subprocess
 import threading
 import time
@@ -36,8 +37,9 @@ class Python:
     def stop(self, name):
         self._window.ask(Stop(name=name))
 
-    def report(self, name):
-        assert next(self._window.reports()).name == name
+    def report(self, name, outcome):
+        report = next(self._window.reports())
+        assert (report.name, report.outcome) == (name, outcome), report
         return time.monotonic()
 
 
@@ -59,9 +61,13 @@ class Serve:
     def stop(self, name):
         assert self._window.ask("stop", name=name)["type"] == "stopping"
 
-    def report(self, name):
-        self._window.report(name)
+    def report(self, name, outcome):
+        assert self._window.report(name)["outcome"] == outcome
         return time.monotonic()
+
+
+def _check_report(text, name, outcome):
+    assert name in text and outcome in text, text
 
 
 class _ByTools:
@@ -90,8 +96,8 @@ class Mcp(_ByTools):
         assert not result.get("isError"), result
         return result["content"][0]["text"]
 
-    def report(self, name):
-        assert name in self.call("wait_for_subagents")
+    def report(self, name, outcome):
+        _check_report(self.call("wait_for_subagents"), name, outcome)
         return time.monotonic()
 
 
@@ -113,11 +119,13 @@ class _ByParentModel(_ByTools):
 
     def call(self, tool, **arguments):
         self._say(Use(tool, **arguments))
+        assert not re.search("[A-Z]{5}: ", self._latest.results[-1]), self._latest.results[-1]  # a refusal's code
 
-    def report(self, name):
+    def report(self, name, outcome):
         self._reports += 1
-        while sum(role == "user" and "child-" in text for role, text in self._latest.conversation) < self._reports:
+        while len(heads := re.findall(r"\[subagent report\].*", self._latest.text("user"))) < self._reports:
             self._say("Waiting.")
+        _check_report(heads[-1], name, outcome)
         return self._latest.at
 
 

@@ -49,14 +49,14 @@ def _measure(site, host, text, repeats):
     for name in (f"child-{number}" for number in range(repeats)):
         answered = []
         threading.Thread(target=answer, args=(start("create", name, text),)).start()
-        samples.took("report", host.report(name) - answered[0])
+        samples.took("report", host.report(name, "completed") - answered[0])
         start("ask", name, text)
         with samples.timing("steer"):
             host.steer(name, text)
         rest(site)
         began = time.monotonic()
         host.stop(name)
-        samples.took("stop", host.report(name) - began)
+        samples.took("stop", host.report(name, "aborted") - began)
     return samples.medians()
 
 

@@ -61,13 +61,13 @@ def prepare(forecast: Forecast, scratch: str | None = None) -> None:
     global _model, _scratch
     _scratch = scratch
     tls_context()
-    for model in reversed(forecast.models):
+    for model in filter(None, (*forecast.other_models, forecast.default_model)):  # the last known one is rehearsed
         provider = model.partition(":")[0]
         with suppress(Exception):  # for the execution that needs this model to report
             if provider in _KNOWN_PROVIDERS:
                 _model = model
                 built_ahead[model] = build_model(model)
-            elif model == forecast.models[0]:
+            elif model == forecast.default_model:
                 build_model(model)  # not kept: its client may not survive a fork
             else:
                 infer_provider_class(provider)  # not built: its client may go looking for credentials
