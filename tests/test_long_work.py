@@ -51,18 +51,18 @@ def test_max_cost_is_for_the_windows_life_and_a_project_can_only_lower_it(site):
 
 
 @each_engine
-def test_a_silent_model_and_a_frozen_worker_are_stalls_but_waiting_is_not(shared, window, script):
-    shared.settings(approve="all", stall_timeout_s=2)
-    slow_child = script(Use("bash", command="sleep 3.5"), "slept")
+def test_a_silent_model_and_a_frozen_worker_are_stalls_but_waiting_is_not(shared, window, script, engine):
+    seconds = 10 if engine == "pi" else 4  # a mount must fit in it too, on a busy machine
+    shared.settings(approve="all", stall_timeout_s=seconds)
+    slow_child = script(Use("bash", command=f"sleep {seconds * 1.75}"), "slept")
     patient = window.start(script(Use("subagent", name="c", prompt=slow_child), "waited"), role="lead")
     silent, midway = window.start(script(Hold())), window.start(script(Stream("half", "hangs")))
     frozen = window.start(script(Use("bash", command="echo $PPID > pids; sleep 600")))
     os.kill(*shared.pids(1), signal.SIGSTOP)
     for name, code, text in ((silent, "MODEL_ERROR", ""), (midway, "MODEL_ERROR", "half"), (frozen, "WORKER_DIED", "")):
         report = window.report(name)
-        assert (ending(report), report["result"]) == (("failed", code), text) and "stalled" in report["error"][
-            "message"
-        ]
+        assert (ending(report), report["result"]) == (("failed", code), text)
+        assert "stalled" in report["error"]["message"]
     assert window.report(patient)["outcome"] == "completed" and "Not run" not in slow_child.last.text()
 
 

@@ -163,7 +163,7 @@ def test_a_question_that_pi_has_given_up_on_is_withdrawn(window, script, pi_file
 
 
 def test_a_question_that_keeps_pi_from_starting_is_named(shared, window, pi_file):
-    shared.settings(stall_timeout_s=12)
+    shared.settings(stall_timeout_s=20)
     pi_file("extensions/early.js", 'export default (pi) => pi.on("session_start", (_, { ui }) => ui.confirm("Load?"));')
     refusal = window.refusal("create", name="early", prompt="x", engine="pi")
     assert refusal.startswith("MOUNT_FAILED") and "'Load?'" in refusal and not window.all("dialog")
@@ -171,7 +171,7 @@ def test_a_question_that_keeps_pi_from_starting_is_named(shared, window, pi_file
 
 @pytest.mark.parametrize(("summary", "cause"), [(Fail(401), "401"), (Stream("so", "hangs"), "stalled")])
 def test_a_compaction_that_fails_or_stalls_is_the_reports_cause(shared, window, script, monkeypatch, summary, cause):
-    shared.settings(stall_timeout_s=6)
+    shared.settings(stall_timeout_s=10)
     shared.file(".pi/settings.json", {"compaction": {"keepRecentTokens": 10}})
     monkeypatch.setattr(shared.model, "summary", summary)
     overflow = Fail(400, body={"error": {"message": "Your input exceeds the context window"}})
