@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from harness.model import Hold, Use
+from harness.model import PATIENCE_S, Hold, Use
 from harness.site import Served, ending, eventually, is_alive, write
 
 ESCAPES = """
@@ -240,3 +240,14 @@ def test_an_idle_window_gives_up_its_spares_and_still_works(site):
     window.start(site.script(Hold()))
     eventually(lambda: len(window.fork_server().children()) == 3, "two spares beside the execution")
     eventually(lambda: len(window.fork_server().children()) == 1, "those to go as well")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can aim a signal at another process's thread")
+def test_a_signal_closes_the_window_whichever_thread_it_lands_on(site):
+    window = site.open("--host-engine", "pi")
+    window.status()
+    supervisor = psutil.Process(window.pid)
+    writer = supervisor.threads()[1].id  # the first to be started, and it lasts
+    eventually(lambda: supervisor.status() == psutil.STATUS_SLEEPING)
+    os.kill(writer, signal.SIGTERM)
+    assert window.process.wait(PATIENCE_S) == 0

@@ -1,6 +1,7 @@
 """Subagents of subagents, and the tools that a parent model sees."""
 
 import re
+import time
 
 import pytest
 
@@ -17,7 +18,12 @@ def once_told(word, then):
 
 
 def until_waiting(window, name):
-    eventually(lambda: "waiting for its children" in window.ask("steer", name=name, prompt="?").get("message", ""))
+    """Only a steer's refusal tells. One that is taken costs a turn, so the next must leave time for that."""
+    for pause_s in (0.05 * 2**attempt for attempt in range(10)):
+        if "waiting for its children" in window.ask("steer", name=name, prompt="?").get("message", ""):
+            return
+        time.sleep(pause_s)
+    raise AssertionError(f"{name} never waited for its children")
 
 
 @each_engine

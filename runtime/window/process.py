@@ -3,9 +3,7 @@
 import gc
 import logging
 import os
-import queue
 import resource
-import signal
 import sys
 import threading
 from collections.abc import Callable
@@ -31,6 +29,7 @@ from ..store.tree import TreeStore
 from ..workers import system
 from ..workers.fork_server import ForkServer
 from ..workers.launcher import ProcessLauncher
+from .doorbell import Doorbell
 from .forecast import forecast
 from .inbox import listen, take_standard_streams
 from .options import Options
@@ -43,15 +42,13 @@ _FLUSH_PATIENCE_S = 5.0
 def serve(options: Options) -> NoReturn:
     logging.basicConfig(format="callboard: %(levelname)s: %(message)s")
     requests, output = take_standard_streams()
-    happenings: queue.SimpleQueue[bool | None] = queue.SimpleQueue()  # `None` asks to close; else whether it went well
-    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
-        signal.signal(number, lambda *_: happenings.put(None))
+    doorbell = Doorbell()
     try:
         root = _open(options)
     except RefusedError as refusal:
         write_all(output, encode(Refused(refusal.code, refusal.message)) + b"\n")
         sys.exit(1)
-    outbox = Outbox(output, lambda: happenings.put(None))
+    outbox = Outbox(output, doorbell.ask_to_close)
     store = TreeStore(root, partial(system.end_marked, INSIDE_WORKER))
     directory = root.first_directory
     with suppress(RefusedError):  # a damaged store is for requests to report
@@ -65,12 +62,12 @@ def serve(options: Options) -> NoReturn:
     server = _start_fork_server(options, projects, directory)
     ports = Ports(store, WindowPlanner(options, store, projects, notify_once), ProcessLauncher(server))
     attended = not options.unattended
-    supervisor = Supervisor.start(ports, outbox.put, happenings.put, attended=attended, root_agent=options.root_agent)
-    listening = (requests, supervisor, outbox, lambda: happenings.put(None))
+    supervisor = Supervisor.start(ports, outbox.put, doorbell.ended, attended=attended, root_agent=options.root_agent)
+    listening = (requests, supervisor, outbox, doorbell.ask_to_close)
     threading.Thread(target=listen, args=listening, name="inbox", daemon=True).start()
 
     gc.freeze()  # what is loaded by now lasts, and would make full collections both slow and rare
-    while (orderly := happenings.get()) is None:
+    while (orderly := doorbell.wait()) is None:
         tell(supervisor, Asked(Close(), lambda _: None))
     server.close()
     if options.throwaway:
