@@ -53,9 +53,14 @@ class Link:
         return result
 
     async def ask(
-        self, kind: DialogKind, title: str, options: tuple[str, ...] = (), approval: Approval | None = None
+        self,
+        kind: DialogKind,
+        title: str,
+        options: tuple[str, ...] = (),
+        approval: Approval | None = None,
+        expires_after_s: float | None = None,
     ) -> Decision:
-        reply = await self.call(Question(kind, title, options, approval))
+        reply = await self.call(Question(kind, title, options, approval, expires_after_s))
         if isinstance(reply, Refused):
             return Decision(None, reply.message)
         assert isinstance(reply, Decision)

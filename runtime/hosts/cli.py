@@ -97,8 +97,11 @@ def serve(
     from ..window.options import Options
     from ..window.process import serve
 
-    options = Options(session, session_id, cwd, model, approve, trust, max_live, root_agent, unattended, throwaway)
-    serve(replace(options, host_engine=host_engine))
+    serve(
+        Options(
+            session, session_id, cwd, model, approve, trust, max_live, root_agent, unattended, throwaway, host_engine
+        )
+    )
 
 
 @app.command()
