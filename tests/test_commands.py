@@ -94,3 +94,10 @@ def test_version_completion_and_misplaced_options(site):
     assert "after the command" in site.command("--approve", "all", "run", "x").stderr
     site.env |= {"_CALLBOARD_COMPLETE": "complete_bash", "COMP_WORDS": "callboard se", "COMP_CWORD": "1"}
     assert sorted(site.command().stdout.split()) == ["serve", "sessions"]
+
+
+def test_log_shows_what_comes_before_a_damaged_line(site):
+    with open(site.open().finish(site.script("so far"), "a")["history"], "a") as history:
+        history.write("damage\n")
+    done = site.command("log", "a")
+    assert "so far" in done.stdout and "damaged line" in done.stderr and done.returncode != 0

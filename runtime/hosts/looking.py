@@ -160,8 +160,12 @@ def _print_items(output: "Console", items: Iterable[Item], *, whole: bool) -> No
     from rich.segment import Segment, Segments
 
     # As segments, because laying out each piece of a long transcript is slow.
-    pieces = (piece for item in items for piece in _styled(item, whole=whole))
-    output.print(Segments(Segment(f"{text}\n", output.get_style(style)) for text, style in pieces), crop=False)
+    segments: list[Segment] = []
+    try:
+        for item in items:
+            segments += (Segment(f"{text}\n", output.get_style(style)) for text, style in _styled(item, whole=whole))
+    finally:  # what comes before a damaged line is still shown
+        output.print(Segments(segments), crop=False)
 
 
 def _styled(item: Item, *, whole: bool) -> Iterator[tuple[str, str]]:
