@@ -107,6 +107,112 @@ def test_a_bad_file_is_refused_with_its_cause(read, content, cause):
     assert file.role is None and cause in file.notes[0]
 
 
+def fenced(front_matter):
+    return f"---\nname: helper\n{front_matter}\n---\nThe prompt.\n"
+
+
+@pytest.mark.parametrize(
+    ("front_matter", "meant"),
+    [
+        ("disallowTools: Bash", "'disallowedTools'"),
+        ("dissalowed_tools:\n  - Bash", "'disallowedTools'"),
+        ("disallowedTool: my_deploy", "'disallowedTools'"),
+        ("blocked-tools: [Write, Edit]", "'disallowedTools'"),
+        ("deny: Bash(rm -rf:*)", "'disallowedTools'"),
+        ("tool: Read, Grep # no more than these", "'tools'"),
+        ("Tool: Read", "'tools'"),
+        ("toosl: []", "'tools'"),
+        ("tols:\n  write: false", "'tools'"),
+        ("allowTools: read grep", "'tools'"),
+        ("read_onyl: true", "'readonly'"),
+        ("permisionMode: plan", "'permissionMode'"),
+        ("permisson:\n  bash: deny", "'permission'"),
+        ("maxTurn: 5", "'maxTurns'"),
+        ("isolaton: worktree", "'isolation'"),
+        ("allowedPath: src/", "'allowedPaths'"),
+        ("permissionMode: plna", "'plan'"),
+        ("tools Read, Grep", "`tools: ...`"),
+        ("tools\n  - Read", "`tools: ...`"),
+        ("tools = ['Read']", "`tools: ...`"),
+        ("tools\uff1aRead", "`tools: ...`"),
+        ("**tools**: Read", "`tools: ...`"),
+        ("read only true", "`readonly: ...`"),
+        ("description: |\n  Text.\ndisallowedTools Bash(rm:*)", "`disallowedTools: ...`"),
+        ("disallowedTools Bash mcp:docs", "`disallowedTools: ...`"),
+        ("color: red\n  disallowTools: Bash", "`disallowedTools: ...`"),
+        ("tools:\n  - Read\n  disallowedTools: Bash", "`disallowedTools: ...`"),
+        ("tools:\n  deny: [Bash]", "'disallowedTools'"),
+        ("permissions:\n  denny: [Bash]", "'disallowedTools'"),
+        ("disallowedTools: Write, Bahs", "'bash'"),
+        ("disallowedTools: Wrte(*.py)", "'write'"),
+        ("disallowedTools: Bash:*", "'bash'"),
+        ("disallowedTools: Write/Edit", "'write'"),
+        ("disallowedTools: BashTool", "'bash'"),
+        ("tools:\n  eidt: false", "'edit'"),
+        ("permission:\n  bsh: deny", "'bash'"),
+    ],
+)
+def test_a_mistyped_restriction_is_refused_with_what_was_meant(read, front_matter, meant):
+    file = read(fenced(front_matter))
+    assert file.role is None and meant in file.notes[0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "tools: Read\nThe prompt.",
+        "Tools: Read, Grep\n\nThe prompt.",
+        "name: helper\ndescription: Use it so:\n\n<example>\nHi\n</example>\ntools:\n  - Read\n---\nThe prompt.",
+        "disallowTools: Bash\n\nThe prompt.",
+        "readonly: true\n---\nThe prompt.",
+        "--\ntools: Read\n--\nThe prompt.",
+        '+++\nname = "helper"\ntools = ["Read"]\n+++\nThe prompt.',
+        "\u2014\ntools: []\n\u2014\nThe prompt.",
+        "\u200b---\npermission:\n  bash: deny\n---\nThe prompt.",
+        "```yaml\ntools: Read\n```\nThe prompt.",
+        "# Helper\n\n```yaml\n---\ntools: Read\n---\n```\nThe prompt.",
+        "<!--\ntools: Read\n-->\nThe prompt.",
+        '{\n  "tools": ["Read"]\n}\nThe prompt.',
+        "# Helper\n---\nTools: Read\n---\nThe prompt.",
+        "The prompt.\n\ndisallowedTools: Bash",
+        "---\nname: helper\n---\ntools: Read\n---\nThe prompt.",
+    ],
+)
+def test_a_restriction_outside_the_fences_is_refused(read, text):
+    file = read(text)
+    assert file.role is None and "between two lines of --- at the top" in file.notes[0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        fenced("color: red\nmemory: project\nbackground: true\nmaxTokens: 900\nstep: 2\npermissionMode: dontAsk"),
+        fenced("mode: subagent\ntemperature: 0.1\ntop_p: 0.9\nhidden: true\ntools:\n  lsp: false\n  skill: false"),
+        fenced("skill: review\ninheritSkills: false\nprompt_mode: replace\nfallbackModels: [a]\ntoolTimeoutMs: 9"),
+        fenced("exclude: [dist/, '*.lock']\nmcp_tools: [read]\ncache:\n  enabled: false\nexamples:\n- tool: Bash"),
+        fenced("description: Like so:\n<example>\nTool: it will read the diff\nHook: none\n</example>"),
+        fenced("description: Knows many\n  tools well, and can\n  read only what it needs"),
+        fenced("# disallowTools: Bash"),
+        fenced("disallowedTools: NotebookEdit, TodoWrite, WebFetch, BashOutput, LSP, ask, batch, mcp__files__write"),
+        "---\nname: helper\n---\nTools: Read, Grep\n\nWrite roles like this:\n\ntools: Read",
+        "You review.\n\nTools: Read, Grep\nRead only: yes",
+        "# Reviewer\n\nTools: Read, Grep",
+        "Tools: read the manual before you use one.",
+        "Role: builder\nTools: Python, Docker\nSteps: 3",
+        "You review.\n\n---\n\nTools: whatever you need\nSteps:\n1. Read.\n\n---\n",
+        "You write roles, such as:\n\n```markdown\n---\ntools: Read\n---\n```",
+    ],
+)
+def test_what_only_resembles_a_restriction_is_no_mistake(read, text):
+    file = read(text)
+    assert file.role, file.notes
+    assert tools_of(file.role) == ALL
+
+
+def test_a_similar_name_is_no_mistake_where_the_tool_is_ruled_out_anyway(read):
+    assert tools_of(read(fenced("disallowedTools: Write, write_file, Edit, multi_edit, Bash")).role) == READING
+
+
 def test_later_folders_replace_earlier_ones_and_a_bad_file_does_not_fall_back(shared, window, script):
     folders = [shared.user / ".claude/agents", shared.user / ".pi/agent/agents", shared.home / "agents"]
     folders += [shared.project / each / "agents" for each in (".claude", ".pi", ".callboard")]

@@ -2,16 +2,17 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import get_args
 
 from ...actors.messages import EngineName, Thinking
-from ...actors.policy import DELEGATE, READING_TOOLS, SKILLS, ToolPolicy
+from ...actors.policy import BUILT_IN_TOOLS, DELEGATE, READING_TOOLS, SKILLS, ToolPolicy
 from ...actors.records import Role
 from . import front_matter
-from .front_matter import Value, parse, prose
+from .front_matter import Value, normal_key, parse, prose
 from .text import problem_with, read_text, while_unchanged
-from .tool_names import entries, split_scope
+from .tool_names import canonical, entries, split_scope
 
 _SAME_KEY = {
     "allowedtools": "tools",
@@ -37,6 +38,33 @@ _KEYS = (
 )
 _RESTRICTING = ("tools", "disallowedtools", "readonly", "permission", "permissionmode", "maxturns", "isolation")
 _YES, _NO = ("true", "yes", "on", "1"), ("false", "no", "off", "0", "none")
+_READING_MODES = ("plan", "readonly")
+
+_EASILY_MISTYPED_KEYS = (
+    *("tools", "allowedTools", "disallowedTools", "deniedTools", "excludeTools", "readonly", "permission"),
+    *("permissions", "permissionMode", "maxTurns", "maxSteps", "isolation", "isolated", "worktree", "enabled"),
+    *("disabled", "extensions", "skills", "hooks", "sandbox", "sandboxMode", "allowedPaths", "deniedPaths"),
+    *("excludeExtensions", "allowedSubagents", "allowedAgents", "maxSubagentDepth"),
+)
+_DENYING = "(dis|un|not)allow(ed)?|deny|denied|block(ed)?|forbid(den)?|exclude|banned|blacklist|restrict(ed)?"
+_ALLOWING = "allow(ed)?|permitted|whitelist"
+_GUESSED_KEYS = {
+    "disallowedTools": re.compile(rf"(tools?)?({_DENYING})(list)?(tools?)?|(disabled?|no|without)tools?|toolsdisabled"),
+    "tools": re.compile(rf"(tools?)?({_ALLOWING})(list)?(tools?)?|(only|enabled?|included?)tools?|tools?(list|set)"),
+}
+"""Keys that no slip of the finger explains, but a wrong memory does."""
+_RESTRICTING_VALUES = {
+    **dict.fromkeys(("readonly", "worktree", "isolated", "disabled"), "|".join(_YES)),
+    **dict.fromkeys(("enabled", "extensions", "skills"), "|".join(_NO)),
+    **dict.fromkeys(("maxturns", "maxsubagentdepth"), "[0-9]+"),
+    "isolation": "worktree",
+    "permissionmode": "plan|read.?only",
+    "permission": r"(?s).*(\b(deny|ask)\W?[:=]|[:=]\W{0,9}(deny|ask)\b).*|deny|ask|read.?only",
+}
+_OUR_TOOLS = (*BUILT_IN_TOOLS, DELEGATE, SKILLS)
+_TOOL_SPELLINGS = (*_OUR_TOOLS, "glob", "multiedit", "list", "shell", "task", "agent")
+_OTHER_PROGRAMS_TOOLS = ("lsp", "ask", "lint", "exit")
+"""Each is one letter from one of ours."""
 
 
 @dataclass(frozen=True)
@@ -68,14 +96,109 @@ def _name(raw: str) -> str:
 
 
 def _key(spelling: str) -> str:
-    key = front_matter.normal_key(spelling)
+    key = normal_key(spelling)
     return _SAME_KEY.get(key, key)
 
 
-def _refuse_restriction_in(ignored: str, why: str) -> None:
-    for spelling in re.findall(r"^[ \t]*([\w -]+?)[ \t]*:", ignored, re.MULTILINE):
-        if _key(spelling) in _RESTRICTING:
-            raise ValueError(f"{spelling!r} {why}, where it would have no effect")
+def _is_within(slips: int, typed: str, word: str) -> bool:
+    """A slip is a letter that is missing, extra, wrong or swapped with the next."""
+    if abs(len(typed) - len(word)) > slips:
+        return False
+    while typed and word and typed[0] == word[0]:
+        typed, word = typed[1:], word[1:]
+    if typed == word or not slips:
+        return typed == word
+    rests = [(typed, word[1:]), (typed[1:], word), (typed[1:], word[1:])]
+    rests += [(typed[2:], word[2:])] * (typed[:2] == word[1::-1])
+    return any(_is_within(slips - 1, *rest) for rest in rests)
+
+
+@lru_cache(maxsize=1024)  # the same few foreign keys are in hundreds of files
+def _nearest(spelling: str, words: tuple[str, ...]) -> str | None:
+    """A long word may have two slips, and a short one only one."""
+    typed = normal_key(spelling)
+    with_its_letters = [word for word in words if len(set(word.lower()).difference(typed)) <= 2]  # for speed
+    for slips in (0, 1, 2):
+        for word in with_its_letters:
+            if (slips < 2 or len(word) >= 8) and _is_within(slips, typed, word.lower()):
+                return word
+    return None
+
+
+def _restriction_meant(spelling: str, raw: str, *, may_be_prose: bool) -> str | None:
+    """The key that this one resembles, if under that key the value would restrict the role."""
+    guessed = next((key for key, pattern in _GUESSED_KEYS.items() if pattern.fullmatch(normal_key(spelling))), None)
+    meant = guessed or _nearest(spelling, _EASILY_MISTYPED_KEYS)
+    value = re.sub(r"(^|\s)#.*", "", raw).strip().strip("\"',")
+    if meant is None or not value:
+        return None
+    if _key(meant) in ("tools", "disallowedtools"):
+        # A key such as `exclude` may as well be about files.
+        is_unsure = may_be_prose or bool(guessed and "tool" not in spelling.lower())
+        restricts = _is_a_list(value) and (_names_a_tool(value) or not is_unsure)
+    elif pattern := _RESTRICTING_VALUES.get(_key(meant)):
+        restricts = bool(re.fullmatch(pattern, value.lower()))
+    else:
+        restricts = not may_be_prose and _is_a_list(value) and value.lower() not in _NO
+    return meant if restricts else None
+
+
+def _is_a_list(value: str) -> bool:
+    """And no sentence, in which plain words follow each other with only a space between."""
+    pairs = re.findall(r"\b(\w+) +(?=(\w+(?::\w)?))", re.sub(r"\([^()]*\)", "", value))
+    plain = (word for pair in pairs for word in pair if word.isalpha() and word.islower())
+    return all(word == "and" or word in _TOOL_SPELLINGS for word in plain)
+
+
+def _names_a_tool(value: str) -> bool:
+    return any(word in _TOOL_SPELLINGS or word.startswith("mcp__") for word in re.findall(r"[\w./]+", value.lower()))
+
+
+def _refuse_loose_restriction_in(ignored: str, place: str, keys: tuple[str, ...] = _KEYS) -> None:
+    for spelling, raw, has_separator in front_matter.loose_fields(ignored):
+        meant = _restriction_meant(spelling, raw, may_be_prose=spelling.istitle() or not has_separator)
+        if meant and _key(meant) in keys:
+            advice = f"write `{meant}: ...` at the start of a line, between two lines of --- at the top of the file"
+            raise ValueError(f"{spelling!r} {place}, so it would have no effect; {advice}")
+
+
+def _refuse_restriction_below(key: str, raw: str) -> None:
+    """A line that is no `key: value` line is taken for more of the value above it."""
+    below = raw.partition("\n")[2]
+    if not below.strip():
+        return
+    is_text_block = raw.lstrip().startswith(("|", ">"))
+    if key not in (*_RESTRICTING, "mcpservers") and not is_text_block:
+        for spelling in re.findall(r"^[ \t]*([\w -]+?)[ \t]*:", below, re.MULTILINE):
+            if _key(spelling) in _RESTRICTING:
+                raise ValueError(f"{spelling!r} is indented under another key, where it would have no effect")
+    if isinstance(parse(raw), str):  # else the lines are a list or a map, as they were meant to be
+        for field in re.findall(r"^\S.*(?:\n[ \t-].*)*", below, re.MULTILINE):
+            _refuse_loose_restriction_in(field, "is not a `key: value` line")
+        if not is_text_block and key != "mcpservers":
+            _refuse_loose_restriction_in(below, "is indented under another key", _RESTRICTING)
+
+
+def _refuse_mistyped_tools(policy: ToolPolicy) -> None:
+    """An unknown name may be another program's tool, so it is a mistake only if it leaves a similar one permitted."""
+    for name in policy.denied:
+        if name.lower() in _OTHER_PROGRAMS_TOOLS or name.startswith(("mcp__", "ext:")):
+            continue
+        # Also `Bash:*`, `Write/Edit`, `BashTool` and `write_file`.
+        for word in re.findall(r"[\w-]+", name):
+            meant = _nearest(re.sub("(?i)(?<=...)(tool|file)$", "", word), _TOOL_SPELLINGS)
+            if meant and policy.permits(canonical(meant)):
+                raise ValueError(f"it rules out {name[:80]!r}, which is no tool; did you mean {meant!r}?")
+
+
+def _refuse_list_under(name: str, setting: Value, key: str) -> None:
+    """In a map from tools to settings, `deny: [Bash]` would rule out only a tool named `deny`."""
+    if (
+        canonical(name) not in _OUR_TOOLS
+        and not isinstance(setting, dict)
+        and _names_a_tool(" ".join(entries(setting)))
+    ):
+        raise ValueError(f"{name!r} under {key!r} would have no effect; did you mean 'tools' or 'disallowedTools'?")
 
 
 class _Reader:
@@ -90,10 +213,13 @@ class _Reader:
                 raise ValueError(f"{spelling!r} sets what an earlier key has set, so it has that twice")
             if key in _KEYS:
                 self._raw.setdefault(key, raw)
-            if key not in (*_RESTRICTING, "mcpservers") and not raw.lstrip().startswith(("|", ">")):
-                _refuse_restriction_in(raw.partition("\n")[2], "is indented under another key")
-        if not fields and (late := re.search(r"^---\s*$(.*?)^---", self._body, re.MULTILINE | re.DOTALL)):
-            _refuse_restriction_in(late[1], "is in front matter that is not at the top of the file")
+            elif meant := _restriction_meant(spelling, raw, may_be_prose=spelling.istitle()):
+                raise ValueError(f"{spelling!r} is no key, so it would have no effect; did you mean {meant!r}?")
+            elif " " in spelling:  # the first colon may be one in the value
+                _refuse_loose_restriction_in(f"{spelling}:{raw}", "is not a `key: value` line")
+            _refuse_restriction_below(key, raw)
+        misplaced = front_matter.misplaced(self._body, below_front_matter=bool(fields))
+        _refuse_loose_restriction_in(misplaced, "is not in front matter")
 
     def role(self) -> Role:
         for key in _CANNOT_HONOUR:
@@ -162,10 +288,12 @@ class _Reader:
         denied += self._denied_by_permission()
         allowed: list[str] | None = None
         if isinstance(tools := self._value("tools"), dict):
+            for tool, setting in tools.items():
+                _refuse_list_under(tool, setting, "tools")
             denied += [split_scope(tool)[0] for tool, setting in tools.items() if str(setting).lower() not in _YES]
         elif "tools" in self._raw:
             allowed = self._allowed(tools)
-        if self._switch("readonly") or self._text("permissionmode").lower() in ("plan", "readonly", "read-only"):
+        if self._switch("readonly") or self._is_in_reading_mode():
             allowed = [tool for tool in READING_TOOLS if ToolPolicy(_frozen(allowed)).permits(tool)]
         if self._switch("isolated") or self._text("extensions", structured_is="no").lower() not in ("", *_YES):
             own = (*READING_TOOLS, "write", "edit", "bash")
@@ -174,7 +302,16 @@ class _Reader:
             denied.append(SKILLS)
         if any(key in self._raw for key in _LIMITS_DELEGATION):
             denied.append(DELEGATE)
-        return ToolPolicy(_frozen(allowed), tuple(dict.fromkeys(denied)))
+        policy = ToolPolicy(_frozen(allowed), tuple(dict.fromkeys(denied)))
+        _refuse_mistyped_tools(policy)
+        return policy
+
+    def _is_in_reading_mode(self) -> bool:
+        mode = self._text("permissionmode")
+        meant = "plan" if mode.lower().startswith("plan") else _nearest(mode, _READING_MODES)
+        if meant and meant != normal_key(mode):
+            raise ValueError(f"{mode[:80]!r} is no 'permissionMode'; did you mean {meant!r}?")
+        return bool(meant)
 
     def _allowed(self, tools: Value) -> list[str]:
         if tools == "":
@@ -199,6 +336,7 @@ class _Reader:
             if name.lower() in ("allow", "ask", "deny"):  # Claude Code's form: lists of tools
                 denied += [] if name.lower() == "allow" else [split_scope(entry)[0] for entry in entries(rule)]
             elif rule != "allow":
+                _refuse_list_under(name, rule, "permission")
                 tool = split_scope(name)[0]
                 denied += [tool, "write"] if tool == "edit" else [tool]
         return denied
