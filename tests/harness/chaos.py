@@ -1,10 +1,15 @@
-"""Several windows on one root under load, while their processes are killed and frozen and their disk fills up."""
+"""Several windows on one root under load, while their processes are killed and frozen and their disk fills up.
+
+Their subagents, and those of a second root, all edit the same few files.
+"""
 
 import argparse
 import contextlib
 import itertools
+import json
 import os
 import random
+import re
 import resource
 import signal
 import statistics
@@ -22,7 +27,7 @@ import psutil
 from callboard.runtime.store import lock
 
 from .model import Use
-from .site import Served, Site, eventually, is_alive
+from .site import Served, Site, eventually, is_alive, write
 
 WINDOWS = 3
 VICTIMS = ["supervisor", "fork server", "keeper", "keeper", "worker", "worker"]
@@ -51,17 +56,84 @@ class Findings:
     outcomes: Counter = field(default_factory=Counter)
     refusals: Counter = field(default_factory=Counter)
     asked_afterwards: int = 0
+    confirmed_edits: int = 0
     violations: list = field(default_factory=list)
+
+
+class SharedFiles:
+    """Files to which each edit adds a numbered line. No edit spoils another's match, so all must be kept."""
+
+    PLAIN, LINKED = ("one.txt", "two.txt"), ("linked.txt", "its-other-name.txt")
+    NAMES = (*PLAIN, *LINKED)
+    SECTIONS = 8
+    # Long enough that writing takes a while, and more than one block of a disk that is nearly full.
+    ORIGINAL = "".join("a line of the user's\n" * 1500 + f"end of section {n}\n" for n in range(SECTIONS))
+    ENTRY = re.compile(r"^entry \d+\n", re.MULTILINE)
+
+    def __init__(self, project):
+        self.project, self.folder = project, project / "shared"
+        self.numbers, self.confirmed, self.seen_torn = itertools.count(), {}, set()
+        for name in self.NAMES[:-1]:
+            write(self.folder / name, self.ORIGINAL)
+        (self.folder / self.LINKED[1]).hardlink_to(self.folder / self.LINKED[0])
+
+    def edit(self, name, section=0):
+        end = f"end of section {section}\n"
+        return Use("edit", path=f"shared/{name}", old_text=end, new_text=f"entry {next(self.numbers)}\n{end}")
+
+    def some_edits(self, chance):
+        return [self.edit(chance.choice(self.NAMES), chance.randrange(self.SECTIONS)) for _ in range(4)]
+
+    def note_confirmed(self, seen):
+        """An edit is confirmed once a model has been told that it was made."""
+        messages = seen.body["messages"]
+        calls = {call["id"]: call["function"] for message in messages for call in message.get("tool_calls") or ()}
+        for message in messages:
+            if message["role"] == "tool" and message["content"].startswith("Edited"):
+                arguments = json.loads(calls[message["tool_call_id"]]["arguments"])
+                self.confirmed[self.ENTRY.match(arguments["new_text"])[0]] = Path(arguments["path"]).name
+
+    def read(self, name):
+        try:
+            return (self.folder / name).read_text(errors="replace")
+        except FileNotFoundError:
+            return ""
+
+    def is_whole(self, text):
+        entries = self.ENTRY.findall(text)
+        return self.ENTRY.sub("", text) == self.ORIGINAL and len(entries) == len(set(entries))
+
+    def glance(self):
+        """As the user's editor might, at any moment. A file with hard links is written in place, so it is left out."""
+        self.seen_torn.update(name for name in self.PLAIN if not self.is_whole(self.read(name)))
+
+    def violations(self):
+        found = [f"{name} was seen torn" for name in sorted(self.seen_torn)]
+        for name in self.NAMES:
+            text = self.read(name)
+            if not self.is_whole(text):
+                found.append(f"{name} is torn")
+            owed = {entry for entry, edited in self.confirmed.items() if edited == name}
+            if lost := owed - set(self.ENTRY.findall(text)):
+                found.append(f"{name} lost {len(lost)} of {len(owed)} confirmed edits, such as {min(lost).strip()}")
+        if len({self.read(name) for name in self.LINKED}) > 1:
+            found.append("the hard links have come apart")
+        expected = {self.folder, *(self.folder / name for name in self.NAMES), *self.project.glob("pids-*")}
+        strays = sorted(set(self.project.rglob("*")) - expected)
+        return found + [f"stray file: {path.relative_to(self.project)}" for path in strays]
 
 
 class Chaos:
     def __init__(self, folder, seed, *, own_disk=False):
-        self.site, self.seed, self.own_disk = Site(folder), seed, own_disk
-        if own_disk:
-            self.site.home.mkdir()
-            subprocess.run(["mount", "-t", "tmpfs", "-o", "size=128m", "tmpfs", self.site.home], check=True)
+        self.site, self.seed = Site(folder), seed
+        self.own_disks = {self.site.home: "256m", self.site.project / "shared": "16m"} if own_disk else {}
+        for disk, size in self.own_disks.items():
+            disk.mkdir()
+            subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", disk], check=True)
+        self.files = SharedFiles(self.site.project)
         self.site.settings(approve="all", max_live_agents=6)
         self.windows = [self.site.open() for _ in range(WINDOWS)]
+        self.second_root = self.site.open(session=self.site.folder / "second.jsonl")
         self.found, self.tasks, self.names = Findings(), [], []
         self.running, self.numbers, self.thaws = {}, itertools.count(), []
         self.loaded = threading.Event()
@@ -69,6 +141,7 @@ class Chaos:
     def run(self, faults):
         chance = random.Random(self.seed)
         loaders = [threading.Thread(target=self.load, args=(slot,)) for slot in range(WINDOWS)]
+        loaders += [threading.Thread(target=self.load_second_root), threading.Thread(target=self.watch_files)]
         self.loaded.set()
         try:
             for loader in loaders:
@@ -84,8 +157,8 @@ class Chaos:
         finally:
             self.loaded.clear()
             self.site.close()
-            if self.own_disk:
-                subprocess.run(["umount", "--lazy", self.site.home], check=True)
+            for disk in self.own_disks:
+                subprocess.run(["umount", "--lazy", disk], check=True)
         return self.found
 
     # Load
@@ -98,6 +171,31 @@ class Chaos:
                 with contextlib.suppress(OSError, ValueError):  # the window has just been killed
                     self.request(self.windows[slot], chance)
             time.sleep(chance.uniform(0.05, 0.9))
+
+    def load_second_root(self):
+        """It shares no tree lock with the others, only their project. No fault but a real full disk strikes it."""
+        chance = random.Random(f"{self.seed} second root")
+        while self.loaded.is_set():
+            name = f"writer {next(self.numbers)}"
+            task = self.site.script(
+                *(self.editing(self.files.some_edits(chance)) for _ in range(5)), self.editing("ok")
+            )
+            try:
+                if self.second_root.ask("create", name=name, prompt=task)["type"] == "submitted":
+                    self.second_root.report(name)
+            except AssertionError as silence:
+                self.found.violations.append(f"the second root is stuck: {silence}")
+                return
+            time.sleep(chance.uniform(0.05, 0.5))
+
+    def editing(self, step):
+        """A step of a script that edits. Its request has the results of the edits before it."""
+        return lambda seen: self.files.note_confirmed(seen) or step
+
+    def watch_files(self):
+        while self.loaded.is_set():
+            self.files.glance()
+            time.sleep(0.05)
 
     def request(self, window, chance):
         kind = chance.choices(["create", "ask", "steer", "stop"], [2, 6, 1, 1])[0] if self.names else "create"
@@ -127,7 +225,8 @@ class Chaos:
             time.sleep(pause)
             return task.answer
 
-        return [Use("bash", command=command), answer]
+        edits = [self.files.some_edits(chance) for _ in range(2)]
+        return [Use("bash", command=command), *map(self.editing, [*edits, answer])]
 
     def processes_of(self, task):
         """Those still alive. An id that the system has given out again does not count."""
@@ -152,13 +251,14 @@ class Chaos:
 
     def strike(self, chance, what, victim):
         """False if there is nothing to strike just now."""
-        _, holder = lock.look(next(self.site.home.glob("sessions/*/tree.lock"), self.site.folder / "none"))
-        slot = next((n for n, window in enumerate(self.windows) if holder and window.pid == holder.pid), None)
+        looks = [lock.look(path) for path in self.site.home.glob("sessions/*/tree.lock")]
+        holders = {holder.pid for _, holder in looks if holder}
+        slot = next((n for n, window in enumerate(self.windows) if window.pid in holders), None)
         if slot is None:
             return False
         window = self.windows[slot]
         if what == "full":
-            return self.fill_disk(window, chance.uniform(0.1, 0.5))
+            return self.fill_disk(window, chance)
         try:
             if victim == "supervisor":
                 target = psutil.Process(window.pid)
@@ -196,9 +296,10 @@ class Chaos:
         with contextlib.suppress(psutil.Error):
             process.resume()
 
-    def fill_disk(self, window, seconds):
-        if self.own_disk:
-            ballast = self.site.home / "ballast"
+    def fill_disk(self, window, chance):
+        seconds = chance.uniform(0.1, 0.5)
+        if self.own_disks:
+            ballast = chance.choice(list(self.own_disks)) / "ballast"
             with contextlib.suppress(OSError), open(ballast, "wb", buffering=0) as file:
                 while True:
                     file.write(bytes(2**20))
@@ -206,7 +307,9 @@ class Chaos:
             ballast.unlink()
             return True
         # Without a file system of its own, a limit on file size makes writes fail in the same places.
-        for limit, pause in ((100, seconds), (resource.RLIM_INFINITY, 0)):
+        # The larger one lets a history grow, and stops a shared file halfway.
+        size = chance.choice([100, len(SharedFiles.ORIGINAL) // 2])
+        for limit, pause in ((size, seconds), (resource.RLIM_INFINITY, 0)):
             for process in (psutil.Process(window.pid), *window.descendants()):
                 with contextlib.suppress(psutil.Error):
                     process.rlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
@@ -223,15 +326,26 @@ class Chaos:
             window.until_free()
         agents = self.windows[0].agents()
         for window in self.site.windows:
-            self.audit_reports(window, agents)
+            if window is not self.second_root:
+                self.audit_reports(window, agents)
         self.ask_everyone(self.windows[0], agents)
-        for window in self.windows:
+        self.audit_files()
+        for window in (*self.windows, self.second_root):
             window.close()
         mark = str(self.site.home)
         for process in psutil.process_iter(["environ", "cmdline"]):
             if (process.info["environ"] or {}).get("CALLBOARD_HOME") == mark:
                 self.found.violations.append(f"survivor: {process.pid} {process.info['cmdline']}")
                 process.kill()
+
+    def audit_files(self):
+        # No fault may leave a file locked. This also lets a write in place that a kill cut short be undone.
+        task = self.site.script([self.files.edit(name) for name in self.files.NAMES], self.editing("ok"))
+        self.second_root.finish(task, "last writer")
+        if failed := [result for result in task.last.results if not result.startswith("Edited")]:
+            self.found.violations.append(f"the files could not be edited afterwards: {failed}")
+        self.found.confirmed_edits = len(self.files.confirmed)
+        self.found.violations += self.files.violations()
 
     def audit_reports(self, window, agents):
         tasks, owed = {task.request: task for task in self.tasks if task.window is window}, {}
@@ -309,6 +423,7 @@ def main():
         counts = getattr(found, title)
         print(f"{title} ({counts.total()}):", ", ".join(f"{key} {count}" for key, count in sorted(counts.items())))
     print(f"subagents asked afterwards: {found.asked_afterwards}")
+    print(f"confirmed edits of shared files: {found.confirmed_edits}")
     print(f"violations: {len(found.violations)}", *found.violations[:50], sep="\n")
     sys.exit(bool(found.violations))
 
