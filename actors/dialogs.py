@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from .errors import RefusedError
 from .mailbox import Actor
 from .messages import Dialog, Event, Notice, Respond, Withdrawn
@@ -21,9 +23,8 @@ class _Entry:
     @property
     def call(self) -> tuple[str | None, str]:
         """The same command means something else in another directory."""
-        caller = self.asked.caller
-        elsewhere = caller and caller.directories[-1] != caller.directories[0]
-        return caller.directories[-1] if caller and elsewhere else None, self.question.title
+        approval = self.question.approval
+        return approval.directory if approval else None, self.question.title
 
 
 class Dialogs:
@@ -87,8 +88,10 @@ class Dialogs:
             return
         entry = self._shown = self._queue[0]
         question = entry.question
-        approval = question.approval is not None
-        self._emit(Dialog(entry.number, entry.asked.path, question.kind, question.title, question.options, approval))
+        dialog = Dialog(entry.number, entry.asked.path, question.kind, question.title, question.options)
+        if approval := question.approval:
+            dialog = replace(dialog, approval=True, directory=approval.directory, because=approval.because)
+        self._emit(dialog)
         self._withdraw_later(entry, "dialog", entry.timeout_s)
 
     def _withdraw_later(self, entry: _Entry, timer: str, seconds: float) -> None:
@@ -100,5 +103,7 @@ class Dialogs:
         message = f"{asker} got no for an answer, because there is nobody to ask: {entry.question.title[:300]}"
         if approval := entry.question.approval:
             rule = f', or add {approval.allow_rule!r} to "allow" in your settings.json' if approval.allow_rule else ""
-            message += f'\nTo allow it, pass --approve all (approve="all" in Python){rule}.'
+            way = f'To allow it, pass --approve all (approve="all" in Python){rule}.'
+            message += f"\nIt needs approval because {approval.because}. "
+            message += "To allow it, change that rule." if approval.by_rule else way
         self._emit(Notice(message))

@@ -100,7 +100,7 @@ class Driver(Actor):
     # Opening
 
     def on_start(self) -> None:
-        self.soon(lambda: self._step(self.prepare, self._launch))
+        self.soon(lambda: self._step(self.prepare, self.launch))
 
     def _step(self, work: Callable[[], T], then: Callable[[T], None]) -> None:
         def finished(job: Future[T]) -> None:
@@ -112,7 +112,7 @@ class Driver(Actor):
         if not self.ending:
             self.in_background(work, finished)
 
-    def _launch(self, mount: Mount) -> None:
+    def launch(self, mount: Mount) -> None:
         self.phase, self.mount = move(self.phase, Phase.MOUNTING), mount
         self._worker = self._launcher.launch(self._lock, lambda message: tell(self.actor_ref, message))
         self._worker.send(mount)

@@ -312,6 +312,9 @@ class Dialog(Message, frozen=True):
     options: tuple[str, ...]
     approval: bool = False
     """The title is a tool call, and `remember` applies."""
+    directory: str | None = None
+    because: str | None = None
+    """For an approval: where the call would run, and which rule makes it a question."""
 
 
 class Withdrawn(Message, frozen=True):

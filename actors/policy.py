@@ -7,7 +7,8 @@ from msgspec import Struct
 DELEGATE = "subagent"
 SKILLS = "skill"
 READING_TOOLS = ("read", "grep", "find", "ls")
-BUILT_IN_TOOLS = (*READING_TOOLS, "write", "edit", "bash")
+WRITING_TOOLS = ("write", "edit")
+BUILT_IN_TOOLS = (*READING_TOOLS, *WRITING_TOOLS, "bash")
 
 
 def matches(tool: str, patterns: tuple[str, ...]) -> bool:

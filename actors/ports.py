@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from .messages import AgentPath, Answer, Ask, Create, Holder, ToolDefinition, Tree, WorktreeChanges
+from .permissions import Checkout
 from .records import ROOT, Owners, Record, Role
-from .worker_messages import FromWorker, Gone, Launched, ModelChoice, Mount, ToWorker
+from .worker_messages import FromWorker, Gone, Launched, ModelChoice, Mount, Question, ToWorker
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,15 @@ class Caller:
     path: AgentPath = ()
     choice: ModelChoice | None = None
     denied_tools: tuple[str, ...] = ()
-    worktree_directory: str | None = None
-    """Where it really works, if that is in a worktree."""
+    worktree: Checkout | None = None
     host_trusts: bool | None = None
     """What the user told the host about the window's directory."""
+
+    @property
+    def working_directory(self) -> str:
+        """Where it really works."""
+        own = self.directories[-1]
+        return self.worktree.path + own.removeprefix(self.worktree.repository) if self.worktree else own
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,8 @@ class Plan:
     record: Record
     mount: Mount
     as_caller: Caller
+    question: Question | None = None
+    """The user must say yes to this before anything is started."""
 
 
 class Lock(Protocol):

@@ -17,7 +17,7 @@ from .phases import Phase, move
 from .ports import Assignment, Cycle, Plan, Ports
 from .records import Record, Role
 from .signals import Asked, Completed, Reported, Started
-from .worker_messages import Call, Launched, Mount, Settled
+from .worker_messages import Call, CallReply, Decision, Launched, Mount, Settled
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +40,25 @@ class Subagent(Driver):
         if isinstance(role := self._assignment.basis, Role):
             self._cycle.create(self._owner, plan.record, role, plan.mount)
         return plan.mount
+
+    def launch(self, mount: Mount) -> None:
+        assert self._plan
+
+        def decided(decision: CallReply) -> None:
+            if not (isinstance(decision, Decision) and decision.value is True):
+                why = decision.why if isinstance(decision, Decision) else "the window is closing"
+                self.fail(Error("ABORTED", f"Not started: this needs the user's approval, and {why}."))
+            elif not self.ending:
+                Driver.launch(self, mount)
+
+        if question := self._plan.question:
+            caller = self._asked.caller
+            tell(
+                self.supervisor,
+                Asked(question, lambda reply: self.soon(lambda: decided(reply)), self.actor_ref, caller),
+            )
+        else:
+            super().launch(mount)
 
     def commit(self) -> None:
         self._commit_began = True

@@ -19,12 +19,11 @@ from .messages import (
     ToolDefinition,
     Usage,
 )
-from .policy import ToolPolicy
+from .permissions import Permissions
 
 INSIDE_WORKER = "CALLBOARD_INSIDE_WORKER"
 """Set in a worker and all that it starts, to the path of its history."""
 
-ApproveMode = Literal["ask", "all", "none"]
 Source = Literal["prompt", "steer", "report"]
 
 
@@ -63,17 +62,6 @@ class Services(Struct, frozen=True):
     skills: tuple[Skill, ...] = ()
     extensions: tuple[str, ...] = ()
     code_mode: bool = False
-
-
-class Permissions(Struct, frozen=True):
-    policy: ToolPolicy
-    approve: ApproveMode
-    allow: tuple[tuple[str, str | None], ...]
-    """Calls that need no approval: a tool pattern, and the command or path that it is limited to."""
-    home: str
-    session_file: str
-    in_worktree: bool
-    """The agent's directory is the one part of the home that file tools may use."""
 
 
 # From the actor
@@ -159,8 +147,13 @@ class Settled(Message, frozen=True):
 
 
 class Approval(Struct, frozen=True):
+    directory: str
+    """Where the call really runs."""
+    because: str
     allow_rule: str | None
     """A rule that would allow this call and no other, if there is one."""
+    by_rule: bool = False
+    """One of the user's rules asks for it, whatever the `approve` mode is."""
 
 
 class Question(Numbered, frozen=True):

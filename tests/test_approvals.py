@@ -2,8 +2,6 @@
 
 import pytest
 
-from callboard.runtime.engines.native.allow_rules import is_allowed, suggest
-from callboard.runtime.project.tool_names import split_scope
 from harness.model import Use
 
 
@@ -62,29 +60,3 @@ def test_allow_rules_hold_when_approvals_are_off(shared, window, script):
     task = script([Use("bash", command="echo fine"), Use("bash", command="echo x > made")], "done")
     window.finish(task)
     assert task.last.results[0] == "fine" and "Not run" in task.last.results[1] and not window.all("dialog")
-
-
-@pytest.mark.parametrize(
-    ("rule", "command", "allowed"),
-    [
-        ("Bash(git log:*)", "git log", True),
-        ("Bash(git log:*)", "git log --oneline -5", True),
-        ("Bash(git log *)", "git log -p", True),
-        ("Bash(npm test)", "npm test", True),
-        ("Bash(npm test)", "npm test --watch", False),
-        ("Bash(git log:*)", "git logout", False),
-        ("Bash(git log:*)", "X=1 git log", False),
-        ("Bash", "a && b", True),
-        ("mcp__docs__*", "true", False),
-        *[
-            ("Bash(git log:*)", f"git log {rest}", False)
-            for rest in ("; x", "&& x", "| x", "& x", "\nx", "$(x)", "`x`", "$X", "> x", "< x", "<(x)")
-        ],
-    ],
-)
-def test_command_rules(rule, command, allowed):
-    assert is_allowed([split_scope(rule)], "bash", command) is allowed
-
-
-def test_a_suggested_rule_allows_no_more_than_its_call():
-    assert [suggest("bash", command) for command in ("npm test", "rm *.tmp", "a | b")] == ["Bash(npm test)", None, None]

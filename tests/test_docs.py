@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from callboard.runtime.engines.native.allow_rules import is_allowed
-from callboard.runtime.project.tool_names import split_scope
+from harness.judging import workspace
 from harness.model import Use
 from harness.site import write
 
@@ -43,11 +42,12 @@ def test_the_role_the_settings_and_the_extension(shared, window, script):
     assert "exit code" in task.last.results[0] and task.last.results[1] == "deployed"
 
 
-def test_the_table_of_allow_rules():
+def test_the_table_of_allow_rules(tmp_path):
     rows = re.findall(r"^\| `(Bash\(.*\))` \| `(.*)` \| `(.*)` \|$", MANUAL, re.MULTILINE)
     assert len(rows) == 4
     for rule, *commands in rows:
-        assert [is_allowed([split_scope(rule)], "bash", command) for command in commands] == [True, False]
+        judge = workspace(tmp_path, allow=[rule]).judge
+        assert [judge.call("bash", command).effect for command in commands] == ["allow", "ask"]
 
 
 def test_links_and_named_tests_exist():

@@ -66,7 +66,7 @@ def test_mistakes_are_results_and_the_run_goes_on(shared, use):
 def test_searches_find_what_globs_mean_in_a_project_as_it_really_is(shared, use, repository):
     for name in ("a.py", "src/b.py", "src/deep/c.txt", ".github/d.py", "inner/e.py", "deleted.py", "build/f.py"):
         shared.file(name, "first\r\nline 42\r\nlast".encode("utf-8-sig"))
-    shared.file("binary.py", b"\0line 42")
+    shared.file("binary.py", b"\0\xff line 42")
     shared.file(".gitignore", "build/")
     if repository:
         subprocess.run("git init -q && git add . && git init -q inner", shell=True, check=True, cwd=shared.project)
@@ -82,9 +82,12 @@ def test_searches_find_what_globs_mean_in_a_project_as_it_really_is(shared, use,
         Use("find", path="build"): ["build/f.py"],
         Use("grep", pattern=r"(?i)LINE\s\d+$", glob="*.py"): [f"{n}:2:line 42" for n in python if n != "binary.py"],
         Use("grep", pattern="^first", path="a.py", context=1): ["a.py:1:first", "a.py-2-line 42"],
-        Use("grep", pattern="line .2", literal=True): ["No matches found."],
+        Use("grep", pattern="line .2", literal=True): ["Nothing was found in what could be searched."],
     }
-    assert [result.split("\n") for result in use(list(expected))] == list(expected.values())
+    results = [
+        [line for line in result.split("\n") if not line.startswith("[Skipped")] for result in use(list(expected))
+    ]
+    assert results == list(expected.values())
 
 
 def test_bash_has_a_timeout_and_does_not_wait_for_what_it_left_running(use):

@@ -47,6 +47,7 @@ def _checks(directory: str, flag: str | None) -> Iterator[Check]:
     projects, settings, project = Projects(home(), lambda _: None), Settings(), project_folder(directory)
     try:
         settings = projects.settings(directory)
+        projects.rules([directory])
         services.find_services(home(), projects.trusted(directory), directory, lambda _: True, lambda _: None)
         yield Check("settings", "ok", f"approve: {settings.approve}")
     except RefusedError as refusal:

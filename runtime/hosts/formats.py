@@ -4,7 +4,7 @@ import json
 import time
 from contextlib import suppress
 
-from ...actors.messages import State, Tree
+from ...actors.messages import Dialog, State, Tree
 from ...actors.model_text import call_summary, clip
 from ..store.transcript import Item
 from .terminal_text import one_line
@@ -54,3 +54,10 @@ def call_line(call: Item) -> str:
     with suppress(ValueError, TypeError, RecursionError):
         arguments = dict(json.loads(call.text))
     return first_line(call_summary(call.tool or "", arguments), 200)
+
+
+def whole_question(dialog: Dialog) -> str:
+    """An approval also says where the call would run, and why it is asked."""
+    return (
+        f"{dialog.title}\n\nIn {dialog.directory}. Asked because {dialog.because}." if dialog.approval else dialog.title
+    )

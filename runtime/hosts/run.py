@@ -34,6 +34,7 @@ from ..window.async_client import AsyncWindow
 from ..window.options import Options
 from . import exit_codes
 from .flags import choose_session
+from .formats import whole_question
 from .terminal_text import inert, label, one_line, tell_user
 
 
@@ -106,7 +107,9 @@ class _Run:
 async def _ask_on_terminal(dialog: Dialog) -> bool | str | None:
     hint = {"confirm": "Allow? [y/N]", "select": f"One of {', '.join(dialog.options)}:", "input": "Answer:"}
     termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed before the question is no answer to it
-    print(inert(f"[{label(dialog.path)}] asks:\n{dialog.title}\n{hint[dialog.kind]} "), end="", file=sys.stderr)
+    print(
+        inert(f"[{label(dialog.path)}] asks:\n{whole_question(dialog)}\n{hint[dialog.kind]} "), end="", file=sys.stderr
+    )
     sys.stderr.flush()
     loop, typed = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(sys.stdin, typed.set)

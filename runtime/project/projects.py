@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ...actors.errors import RefusedError
+from ...actors.permissions import Rule
 from ...actors.ports import Caller
 from ...actors.records import Role
-from . import roles, services, settings, skills
+from . import roles, rules, services, settings, skills
 from .role_file import RoleFile
 from .settings import Settings
 from .trust import is_trusted, project_folder
@@ -25,6 +26,7 @@ _NEEDS_TRUST = (
 def own_things(project: Path) -> list[str]:
     """What trusting this project would load."""
     found = [name for name in _NEEDS_TRUST if os.access(f"{project}/{name}", os.F_OK)]
+    found += rules.files_that_allow(project)
     return [] if found and project == Path.home() else found
 
 
@@ -47,6 +49,24 @@ class Projects:
     def settings(self, directory: str) -> Settings:
         user, project = settings.user_settings(self.home), self.trusted(directory)
         return settings.with_project(user, project, self.home, self._notify) if project else user
+
+    def rules(self, directories: Sequence[str]) -> tuple[Rule, ...]:
+        """For an agent in the last of these directories. The restrictions of those above it bind it too."""
+        user, path = settings.user_settings(self.home), self.home / "settings.json"
+        found = [
+            *rules.parsed("deny", user.deny, path),
+            *rules.parsed("allow", user.allow, path),
+            *rules.imported(None),
+        ]
+        for directory in dict.fromkeys(directories):
+            project = project_folder(directory)
+            own = (entry for entry in self.settings(directory).deny if entry not in user.deny)
+            found += rules.parsed("deny", own, settings.project_file(project), project)
+            may_allow = directory == directories[-1] and self.trusted(directory)
+            # Claude Code reads the settings of the folder that it was started in.
+            for folder in {project, Path(directory)} - {rules.claude_folder().parent}:
+                found += (rule for rule in rules.imported(folder) if may_allow or rule.effect != "allow")
+        return tuple(dict.fromkeys(found))
 
     def role_files(self, directory: str) -> dict[str, RoleFile]:
         return roles.catalog(self.home, self.trusted(directory))

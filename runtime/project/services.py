@@ -9,7 +9,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from ...actors.permissions import Permissions
 from ...actors.worker_messages import McpServer, Services
+from ..workspace.permissions.judge import Judge
 from .skills import find_skills
 from .text import bad_config, problem_with, read_json_object, read_text
 from .tool_names import as_tool_name
@@ -87,15 +89,17 @@ def _is_callboard(server: McpServer) -> bool:
     return bool(re.search(r"\bcallboard(\.runtime|\[.*\]|@\S+)?\s+mcp\b", f"{server.command} {' '.join(server.args)}"))
 
 
-def context_text(project: Path, directory: Path, notify: Callable[[str], None]) -> str:
+def context_text(project: Path, directory: Path, permissions: Permissions, notify: Callable[[str], None]) -> str:
     """AGENTS.md and CLAUDE.md from the project's folder down to `directory`. They need no trust."""
     folders = [folder for folder in (*reversed(directory.parents), directory) if folder.is_relative_to(project)]
+    judge = Judge(str(project), permissions)
     texts: dict[str, Path] = {}
     for path in (folder / name for folder in folders for name in CONTEXT_FILES):
         if not os.path.exists(path):
             continue
-        if not path.resolve().is_relative_to(project):
-            notify(f"{path} is skipped, because it leads outside the project.")
+        outside = not path.resolve().is_relative_to(project)
+        if obstacle := "it leads outside the project" if outside else judge.obstacle_to_reading(str(path)):
+            notify(f"{path} is skipped, because {obstacle}.")
             continue
         try:
             texts.setdefault(read_text(path).strip(), path)

@@ -1,6 +1,7 @@
 """The user's settings, and a project's on top of them."""
 
 import difflib
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -10,7 +11,8 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from ...actors.messages import Count, Seconds, Word
-from ...actors.worker_messages import ApproveMode
+from ...actors.permissions import ApproveMode
+from .rules import problem_with_rule
 from .text import bad_config, read_json_object
 
 PROJECT_FILES = (".callboard/settings.json", ".pi/subagents/setting.json")
@@ -33,6 +35,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     model_aliases: dict[str, Word] = {}
     approve: ApproveMode = "ask"
     allow: tuple[Word, ...] = ()
+    deny: tuple[Word, ...] = ()
 
 
 def lowest(*limits: Number | None) -> Number | None:
@@ -42,6 +45,12 @@ def lowest(*limits: Number | None) -> Number | None:
 def user_settings(home: Path) -> Settings:
     path = home / "settings.json"
     return _parse(path, read_json_object(path) or {})
+
+
+def project_file(project: Path) -> Path:
+    return next(
+        (project / name for name in PROJECT_FILES if os.path.exists(project / name)), project / PROJECT_FILES[0]
+    )
 
 
 def with_project(user: Settings, project: Path, home: Path, notify: Callable[[str], None]) -> Settings:
@@ -71,6 +80,10 @@ def _parse(path: Path, content: dict[str, Any]) -> Settings:
     if content.get("approve", "ask") not in ("ask", "all", "none"):
         raise bad_config(path, "Expected 'ask', 'all' or 'none' - at `$.approve`")
     try:
-        return msgspec.convert(content, Settings)
+        settings = msgspec.convert(content, Settings)
     except msgspec.ValidationError as error:
         raise bad_config(path, str(error)) from None
+    for entry in settings.deny:
+        if problem := problem_with_rule(entry):
+            raise bad_config(path, f"{entry!r} in `deny` would deny nothing: {problem}.")
+    return settings

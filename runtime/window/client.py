@@ -8,7 +8,7 @@ from contextlib import closing
 from typing import IO, Any, Generic, Self, TypeVar
 
 from ...actors.messages import Ask, Create, Dialog, Event, Ready, Reply, Report, Request, Respond
-from ...actors.worker_messages import ApproveMode
+from ...actors.permissions import ApproveMode
 from . import waits
 from .connection import Connection, log_notice, logger
 from .options import Options, StrPath

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...actors.errors import RefusedError
 from ...actors.messages import EngineName
-from ...actors.worker_messages import ApproveMode
+from ...actors.permissions import ApproveMode
 
 StrPath = str | os.PathLike[str]
 

@@ -11,19 +11,20 @@ from msgspec.structs import replace
 from ...actors import model_tools
 from ...actors.errors import RefusedError
 from ...actors.messages import Create, EngineName, ToolDefinition, WorktreeChanges
+from ...actors.permissions import Checkout, Permissions
 from ...actors.policy import DELEGATE, ToolPolicy, matches
 from ...actors.ports import Assignment, Caller, Limits, Plan
 from ...actors.records import Record, Role, Worktree
-from ...actors.worker_messages import ModelChoice, Mount, Permissions, Services
+from ...actors.worker_messages import ModelChoice, Mount, Question, Services
 from ..project import models, services
 from ..project.projects import Projects, resolve
 from ..project.settings import DEFAULT_MAX_TURNS, Settings, lowest, user_settings
-from ..project.tool_names import split_scope
 from ..project.trust import project_folder
 from ..store import history, worktrees
 from ..store.files import damaged
 from ..store.roles import load_role, role_hash
 from ..store.tree import TreeStore
+from ..workspace.permissions.judge import Judge
 from .options import Options
 
 _SUBAGENT_BRIEF = (
@@ -89,19 +90,30 @@ class WindowPlanner:
             id=record.id,
             path=(*caller.path, record.name),
             denied_tools=(*caller.denied_tools, *role.disallowed_tools),
-            worktree_directory=caller.worktree_directory if at_home else None,
+            worktree=caller.worktree if at_home else None,
             host_trusts=caller.host_trusts,
         )
         if record.worktree:
-            inside = os.path.relpath(record.directory, record.worktree.repository)
-            agent = evolve(agent, worktree_directory=os.path.normpath(self._worktree_path(record) / inside))
+            agent = evolve(agent, worktree=Checkout(str(self._worktree_path(record)), record.worktree.repository))
         delegates = ToolPolicy(role.tools, agent.denied_tools).may_delegate(in_parents_directory=at_home)
         role = replace(role, max_turns=request.max_turns or role.max_turns)
         mount = self._mount(agent, role, path, choice, delegates=delegates)
+        question = self._question_before(assignment, mount)
         if record.worktree:  # last, so that no refusal can leave one behind
             worktrees.check_out(record.worktree, self._worktree_path(record))
             os.makedirs(mount.directory, exist_ok=True)
-        return Plan(record, replace(mount, fallback=fallback, output_schema=request.output_schema), agent)
+        return Plan(record, replace(mount, fallback=fallback, output_schema=request.output_schema), agent, question)
+
+    @staticmethod
+    def _question_before(assignment: Assignment, mount: Mount) -> Question | None:
+        """Pi asks for no approval, so an agent that must ask could get around that through a child on Pi."""
+        if not (assignment.by_model and mount.engine == "pi" != (assignment.caller.choice or ModelChoice()).engine):
+            return None
+        verdict = Judge(mount.directory, mount.permissions).unconfined_child("Pi")
+        if verdict.effect == "deny":
+            raise RefusedError("ABORTED", f"Not started, because {verdict.because}.")
+        title = f"Pi subagent {assignment.request.name!r}: {assignment.request.prompt}"
+        return Question("confirm", title, (), verdict.approval(mount.directory)) if verdict.effect == "ask" else None
 
     def close_worktree(self, record: Record) -> WorktreeChanges | None:
         return worktrees.close(record.worktree, self._worktree_path(record)) if record.worktree else None
@@ -117,14 +129,14 @@ class WindowPlanner:
 
     @staticmethod
     def _choose_worktree(directory: str, caller: Caller, name: str, agent: str) -> Worktree:
-        start = (directory == caller.directories[-1] and caller.worktree_directory) or directory
+        start = caller.working_directory if directory == caller.directories[-1] else directory
         return worktrees.choose(directory, start, name, agent)
 
     def _new_record(self, assignment: Assignment, request: Create, role: Role) -> Record:
         caller = assignment.caller
         own = caller.directories[-1]
         directory = resolve(request.cwd, own) if request.cwd else own
-        if directory == caller.worktree_directory:
+        if directory == caller.working_directory:
             directory = own
         self._projects.check_directory(directory, caller)
         worktree = None
@@ -170,7 +182,24 @@ class WindowPlanner:
         root, own = self._projects.settings(agent.directories[0]), self._projects.settings(directory)
         policy = ToolPolicy(role.tools, agent.denied_tools)
         native = choice.engine == "native"  # Pi finds the context files and services of a directory itself
-        context = services.context_text(project_folder(directory), Path(directory), self._notify) if native else ""
+        rules = self._projects.rules(agent.directories)
+        if not native:  # which can keep from a whole tool, but not from a part of one
+            policy = replace(
+                policy, denied=(*policy.denied, *(r.tool for r in rules if r.effect == "deny" and not r.scope))
+            )
+        permissions = Permissions(
+            policy,
+            self._options.approve or root.approve,
+            rules,
+            str(home),
+            str(self._root.session_file),
+            agent.worktree,
+        )
+        context = (
+            services.context_text(project_folder(directory), Path(directory), permissions, self._notify)
+            if native
+            else ""
+        )
         brief = _SUBAGENT_BRIEF if agent.path else ""
         tools = self.tools(directory) if delegates else ()
         # The root's limits bind the whole tree, and another project can only lower them. The default is no limit on
@@ -179,18 +208,11 @@ class WindowPlanner:
         return Mount(
             engine=choice.engine,
             history=history_path,
-            directory=agent.worktree_directory or directory,
+            directory=agent.working_directory,
             choice=choice,
             fallback=None,
             instructions="\n\n".join(part for part in (role.prompt, brief, context) if part),
-            permissions=Permissions(
-                policy=policy,
-                approve=self._options.approve or root.approve,
-                allow=tuple(map(split_scope, root.allow)),
-                home=str(home),
-                session_file=str(self._root.session_file),
-                in_worktree=agent.worktree_directory is not None,
-            ),
+            permissions=permissions,
             delegation_tools=tuple(tool for tool in tools if not matches(tool.name, policy.denied)),
             services=self._services(directory, policy, own) if native else Services(),
             max_turns=lowest(max_turns, role.max_turns) or DEFAULT_MAX_TURNS,

@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from ..exits import describe_exit
+from ..workspace.in_place import copies_folder, restore_all
 from . import system
 from .channel import Connection, receive_share
 
@@ -37,6 +38,7 @@ def keep(lifeline: Connection, channel: Connection, environment: dict[str, str],
                 os.kill(worker, signal.SIGKILL)
                 status = os.waitpid(worker, 0)[1]
         system.sweep()
+        restore_all(copies_folder(environment["CALLBOARD_HOME"]))  # it may have ended while writing a file in place
         lifeline.send_bytes(describe_exit(signal.SIGKILL if status is None else status).encode())
     except OSError:  # nobody is listening
         system.sweep()

@@ -15,10 +15,10 @@ from ....actors.messages import Notice
 from ....actors.model_tools import TOOL_NAMES
 from ....actors.policy import BUILT_IN_TOOLS, SKILLS, matches
 from ....actors.worker_messages import Mount
+from ...workspace.workspace import Workspace
 from ..engine import Link
-from . import search, skills, tools
+from . import file_tools, skills, tools
 from .guard import Guard
-from .paths import PathRules
 
 _NO_LIMIT = 10**9
 
@@ -31,9 +31,9 @@ async def assemble(
     capabilities: Sequence[AbstractCapability[Any]],
     environment: dict[str, str],
     stack: AsyncExitStack,
-) -> Agent[PathRules, Any]:
+) -> Agent[Workspace, Any]:
     services, policy = mount.services, mount.permissions.policy
-    capabilities = [*capabilities, tools.FILES]
+    capabilities = list(capabilities)
     judged = {*(tool.name for tool in mount.delegation_tools), "search_tools"}
     toolsets: list[AbstractToolset[Any]] = []
     mcp_tools: list[str] = []
@@ -57,13 +57,13 @@ async def assemble(
     return Agent(
         model,
         name="callboard",
-        deps_type=PathRules,
+        deps_type=Workspace,
         instructions=mount.instructions,
         output_type=output_type,
         model_settings=settings,
-        tools=[tools.BASH, *search.TOOLS, *tools.delegation_tools(mount.delegation_tools, link)],
+        tools=[tools.BASH, *file_tools.TOOLS, *tools.delegation_tools(mount.delegation_tools, link)],
         toolsets=toolsets,
-        capabilities=[*capabilities, Guard(mount.permissions, link, frozenset(judged))],
+        capabilities=[*capabilities, Guard(link, frozenset(judged))],
         retries={"tools": _NO_LIMIT, "output": 3},  # a model that fumbles its tools is bounded by max_turns
     )
 

@@ -20,15 +20,15 @@ from pydantic_ai.workspaces import LocalWorkspaceBackend
 from ....actors.errors import Error, RefusedError, describe, error_of, log_fault
 from ....actors.messages import Notice
 from ....actors.worker_messages import Input, ModelChoice, Mount, Read, Settled, SteerAnswer
+from ...workspace.workspace import Workspace
 from .. import endings
 from ..engine import Link
-from . import extensions, long_work, skills
+from . import extensions, file_tools, long_work, skills
 from .assembly import assemble
 from .conversation import Conversation, request_for, tag
 from .meter import Meter
 from .model import build_model
 from .output import Structured, output_type
-from .paths import PathRules
 from .retries import Retries, is_stall
 from .tools import without_provider_keys
 
@@ -50,14 +50,15 @@ class _BeforeEachRequest(AbstractCapability[Any]):
 
 class NativeEngine:
     _conversation: Conversation
-    _agent: Agent[PathRules, Any]
+    _agent: Agent[Workspace, Any]
 
     def __init__(
         self, mount: Mount, link: Link, environment: dict[str, str], build: Callable[[str], Model] = build_model
     ) -> None:
         self._mount, self._link, self._build = mount, link, build
         self._environment = without_provider_keys(environment) | {"PWD": mount.directory}
-        self._workspace = LocalWorkspaceBackend(mount.directory, env=self._environment)
+        self._workspace = Workspace(mount.directory, mount.permissions)
+        self._shell = LocalWorkspaceBackend(mount.directory, env=self._environment)
         self._meter = Meter(mount, link)
         self._retries = Retries(lambda cause: self._meter.doing(f"retrying after {cause}"))
         own_numbers = itertools.count(-1, -1)
@@ -67,7 +68,7 @@ class NativeEngine:
         self._stack = AsyncExitStack()
         self._unread: dict[int, Input] = {}
         """Inputs stay here until they are saved, because a run that ends early drops its own queue."""
-        self._run: AgentRun[PathRules, Any] | None = None
+        self._run: AgentRun[Workspace, Any] | None = None
         self._talking: asyncio.Task[None] | None = None
         self._reports_taken = 0
         self._over = False
@@ -78,6 +79,8 @@ class NativeEngine:
         )  # the library's advice is for programmers, and would land in the user's terminal
         mount = self._mount
         self._conversation = Conversation(mount.history, self._was_read)
+        for sight in file_tools.sights_in(self._conversation.messages):
+            self._workspace.files.sights.add(sight)
         name, model = self._choose_model()
         await extensions.load(self._extensions, mount.services.extensions)
         capabilities = [
@@ -184,8 +187,8 @@ class NativeEngine:
                 message_history=conversation.messages,
                 usage=self._meter.usage,
                 usage_limits=UsageLimits(request_limit=None),
-                workspace=self._workspace,
-                deps=PathRules(self._mount.directory, self._mount.permissions),
+                workspace=self._shell,
+                deps=self._workspace,
             ) as run:
                 self._run = run
                 for given in self._unread.values():
@@ -214,7 +217,7 @@ class NativeEngine:
         self._conversation.save_requests(messages, to_be_sent=True)
         self._retries.new_request()
 
-    async def _stream(self, node: Any, run: AgentRun[PathRules, Any]) -> None:
+    async def _stream(self, node: Any, run: AgentRun[Workspace, Any]) -> None:
         pieces: list[str] = []
         try:
             async with node.stream(run.ctx) as events:

@@ -13,16 +13,15 @@ from pydantic_ai.tools import ToolDefinition
 
 from ....actors.codec import encodable
 from ....actors.errors import describe
-from ....actors.policy import BUILT_IN_TOOLS
-from ....actors.worker_messages import Approval, Permissions
+from ....actors.policy import BUILT_IN_TOOLS, DELEGATE, SKILLS
+from ...workspace.directory import WorkspaceError
+from ...workspace.workspace import Workspace
 from ..engine import Link
-from . import allow_rules
-from .paths import PathRules
+from . import skills
 
 
 @dataclass
-class Guard(AbstractCapability[PathRules]):
-    permissions: Permissions
+class Guard(AbstractCapability[Workspace]):
     link: Link
     already_judged: frozenset[str]
     """Tools that are mounted only where the policy lets them be, and that it does not know by name."""
@@ -30,24 +29,24 @@ class Guard(AbstractCapability[PathRules]):
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="innermost")  # so that it judges the arguments that will really be used
 
-    def _permits(self, tool: str) -> bool:
-        return tool in self.already_judged or self.permissions.policy.permits(tool)
+    def _permits(self, ctx: RunContext[Workspace], tool: str) -> bool:
+        return tool in self.already_judged or not ctx.deps.judge.role_refusal(tool)
 
-    async def prepare_tools(self, ctx: RunContext[PathRules], tool_defs: list[ToolDefinition]) -> list[ToolDefinition]:
-        return [tool for tool in tool_defs if self._permits(tool.name)]
+    async def prepare_tools(self, ctx: RunContext[Workspace], tool_defs: list[ToolDefinition]) -> list[ToolDefinition]:
+        return [tool for tool in tool_defs if self._permits(ctx, tool.name)]
 
     async def before_model_request(
-        self, ctx: RunContext[PathRules], request_context: ModelRequestContext
+        self, ctx: RunContext[Workspace], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         """Tools that run at the provider never come back through this gate, so they are withheld."""
         parameters = request_context.model_request_parameters
-        kept = [tool for tool in parameters.native_tools if tool.kind == "tool_search" or self._permits(tool.kind)]
+        kept = [tool for tool in parameters.native_tools if tool.kind == "tool_search" or self._permits(ctx, tool.kind)]
         if len(kept) != len(parameters.native_tools):
             request_context.model_request_parameters = replace(parameters, native_tools=kept)
         return request_context
 
     async def before_tool_validate(
-        self, ctx: RunContext[PathRules], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any
+        self, ctx: RunContext[Workspace], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any
     ) -> Any:
         """The library lets anything through to a tool that has only a JSON schema."""
         if isinstance(args, str) and args.strip() and not args.lstrip().startswith("{"):
@@ -55,50 +54,42 @@ class Guard(AbstractCapability[PathRules]):
         return args
 
     async def before_tool_execute(
-        self, ctx: RunContext[PathRules], *, call: ToolCallPart, tool_def: ToolDefinition, args: dict[str, Any]
+        self, ctx: RunContext[Workspace], *, call: ToolCallPart, tool_def: ToolDefinition, args: dict[str, Any]
     ) -> dict[str, Any]:
-        tool = call.tool_name
-        if not self._permits(tool):
-            raise ToolFailed(f"Your role may not use {tool}.")
-        if tool == "bash":
-            await self._approve(tool, args["command"], f"bash: {args['command']}")
-        elif tool.startswith("mcp__"):
-            await self._approve(tool, None, _whole_call(tool, args))
-        elif tool in BUILT_IN_TOOLS:
-            await self._check_file_call(ctx.deps, tool, args)
+        tool, judge = call.tool_name, ctx.deps.judge
+        refusal = None if tool in self.already_judged else judge.role_refusal(tool)
+        verdict = refusal or judge.call(*_as_rules_name_it(tool, args))
+        if verdict.effect == "deny":
+            raise ToolFailed(encodable(f"Not run, because {verdict.because}."))
+        if verdict.name:
+            args = args | {"path": verdict.name}
+        if verdict.effect == "ask":
+            decision = await self.link.ask("confirm", _title(tool, args), (), verdict.approval(ctx.deps.directory.top))
+            if decision.value is not True:
+                raise ToolFailed(f"Not run: this call needs approval because {verdict.because}, and {decision.why}.")
         return args
 
     async def after_tool_execute(
-        self, ctx: RunContext[PathRules], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any, result: Any
+        self, ctx: RunContext[Workspace], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any, result: Any
     ) -> Any:
         return encodable(result) if isinstance(result, str) else result
 
     async def on_tool_execute_error(
-        self, ctx: RunContext[PathRules], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any, error: Exception
+        self, ctx: RunContext[Workspace], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any, error: Exception
     ) -> Any:
         """A broken tool is the model's problem, and does not end its run."""
-        raise ToolFailed(encodable(describe(error)))
-
-    async def _check_file_call(self, paths: PathRules, tool: str, args: dict[str, Any]) -> None:
-        try:
-            real = paths.check(args.get("path", "."), writing=tool in ("write", "edit"))
-            if paths.is_dotfile(real):
-                await self._approve(tool, str(real), _whole_call(tool, args | {"path": str(real)}))
-            if tool == "write":
-                real.parent.mkdir(parents=True, exist_ok=True)
-        except (OSError, ValueError) as error:
-            raise ToolFailed(encodable(describe(error))) from None
-
-    async def _approve(self, tool: str, subject: str | None, title: str) -> None:
-        mode = self.permissions.approve
-        if mode == "all" or allow_rules.is_allowed(self.permissions.allow, tool, subject):
-            return
-        if mode == "none":
-            raise ToolFailed("Not run: this call needs approval, and the user has turned approvals off (none).")
-        decision = await self.link.ask("confirm", title, approval=Approval(allow_rules.suggest(tool, subject)))
-        if decision.value is not True:
-            raise ToolFailed(f"Not run: this call was not approved, because {decision.why}.")
+        raise ToolFailed(encodable(str(error) if isinstance(error, WorkspaceError) else describe(error)))
 
 
-def _whole_call(tool: str, args: dict[str, Any]) -> str:
-    return f"{tool}: {json.dumps(args, ensure_ascii=False, default=repr)}"
+def _as_rules_name_it(tool: str, args: dict[str, Any]) -> tuple[str, str | None]:
+    """The tool, and what a rule's scope is matched against."""
+    if tool == DELEGATE:
+        return tool, str(args.get("agent_type") or "general").strip()
+    if tool in skills.TOOLS:
+        return SKILLS, str(args.get("skill") or args.get("id")).removeprefix(skills.ID_PREFIX)
+    return tool, args.get("command" if tool == "bash" else "path") if tool in BUILT_IN_TOOLS else None
+
+
+def _title(tool: str, args: dict[str, Any]) -> str:
+    """The whole call."""
+    return f"{tool}: {args['command'] if tool == 'bash' else json.dumps(args, ensure_ascii=False, default=repr)}"

@@ -13,8 +13,9 @@ from pydantic_ai.providers import infer_provider_class
 
 from ....actors.codec import encode
 from ....actors.errors import RefusedError
+from ....actors.permissions import Permissions
 from ....actors.policy import ToolPolicy
-from ....actors.worker_messages import Forecast, FromWorker, Input, ModelChoice, Mount, Permissions, Services, Settled
+from ....actors.worker_messages import Forecast, FromWorker, Input, ModelChoice, Mount, Services, Settled
 from ..engine import Link
 from .assembly import code_mode
 from .engine import NativeEngine
@@ -119,7 +120,7 @@ async def perform() -> Settled:
             choice=ModelChoice(_model),
             fallback=None,
             instructions="Rehearse.",
-            permissions=Permissions(ToolPolicy(), "none", (), history.name, history.name, in_worktree=True),
+            permissions=Permissions(ToolPolicy(), "none", (), history.name, history.name),
             delegation_tools=(),
             services=Services(),
             max_turns=1,

@@ -5,13 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from pydantic_ai import RunContext
 from pydantic_ai.capabilities import AbstractCapability, Capability
 from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai_harness.skills import SkillDefinition
 
 from ....actors.worker_messages import Skill
+from ...workspace.workspace import Workspace
 
 TOOLS = ("load_capability", "read_skill_file")
+ID_PREFIX = "skill-"
 _PAGE_CHARS = 50_000
 _COMMAND = re.compile(r"/(?:skill:)?(\S+)\s*(.*)", re.DOTALL)
 
@@ -32,7 +35,7 @@ def capabilities(skills: Sequence[Skill]) -> list[AbstractCapability[Any]]:
     """The model sees each one's description, and loads the rest when it wants to."""
     offered = {skill.name: skill for skill in skills if skill.for_model}
 
-    def read_skill_file(skill: str, path: str, offset: int = 0) -> str:
+    def read_skill_file(ctx: RunContext[Workspace], skill: str, path: str, offset: int = 0) -> str:
         """Read a file that comes with a skill.
 
         Args:
@@ -46,12 +49,14 @@ def capabilities(skills: Sequence[Skill]) -> list[AbstractCapability[Any]]:
         file = (folder / path).resolve()
         if not (file.is_relative_to(folder) and file.is_file()):
             raise ToolFailed(f"The skill has no file {path!r}.")
+        if obstacle := ctx.deps.judge.obstacle_to_reading(str(file)):
+            raise ToolFailed(f"Not read, because {obstacle}.")
         text, end = file.read_text(encoding="utf-8-sig"), offset + _PAGE_CHARS
         return text[offset:end] + (f"\n[There is more, from offset {end}.]" if len(text) > end else "")
 
     # The prefix keeps a skill from taking the id of one of the library's own capabilities.
     loadable: list[AbstractCapability[Any]] = [
-        Capability(id=f"skill-{name}", description=skill.description, instructions=_render(skill), defer_loading=True)
+        Capability(id=ID_PREFIX + name, description=skill.description, instructions=_render(skill), defer_loading=True)
         for name, skill in offered.items()
     ]
     return [*loadable, Capability(tools=[read_skill_file])] if offered else []

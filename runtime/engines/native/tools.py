@@ -1,24 +1,17 @@
-"""The built-in tools other than the searches, and the delegation tools as Pydantic AI tools."""
+"""The `bash` tool, and the delegation tools as Pydantic AI tools."""
 
 import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
 from typing import Annotated, Any
 
 from pydantic import Field
 from pydantic_ai import RunContext, Tool
 from pydantic_ai.exceptions import ToolFailed
-from pydantic_ai.messages import ToolCallPart
-from pydantic_ai.toolsets import AbstractToolset
 from pydantic_ai.workspaces import WorkspaceTimeoutError
-from pydantic_ai_harness.file_system import FileSystem
 
 from ....actors.messages import ToolDefinition
 from ..engine import Link
-from .paths import PathRules
 
-_FILE_TOOLS = {"read": "read_file", "write": "write_file", "edit": "edit_file", "ls": "list_directory"}
 _PROVIDERS = (
     "ALIBABA|ANTHROPIC|AZURE_OPENAI|AZURE_VOICELIVE|CEREBRAS|CO|COHERE|COPILOT_GITHUB|CRUSOE|DASHSCOPE|DEEPSEEK|"
     "ELEVENLABS|FIREWORKS|GEMINI|GITHUB_COPILOT|GROQ|HEROKU_INFERENCE|HF|LITELLM|META|MISTRAL|MOONSHOTAI|NEBIUS|OLLAMA|"
@@ -32,35 +25,6 @@ _PROVIDER_KEY = re.compile(
 
 def without_provider_keys(environment: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in environment.items() if not _PROVIDER_KEY.fullmatch(name)}
-
-
-@dataclass
-class _Files(FileSystem[Any]):
-    def get_toolset(self) -> Any:
-        toolset: AbstractToolset[Any] = super().get_toolset()
-        return toolset.renamed(_FILE_TOOLS)
-
-    async def before_tool_execute(
-        self, ctx: RunContext[PathRules], *, call: ToolCallPart, tool_def: Any, args: dict[str, Any]
-    ) -> dict[str, Any]:
-        """Models write LF. In a file that has only CRLF, an edit matches and keeps those."""
-        if call.tool_name != "edit":
-            return args
-        with suppress(OSError, ValueError):  # for the tool itself to report
-            path = ctx.deps.check(args["path"], writing=True)
-            content = path.read_bytes() if path.is_file() else b""
-            if content.count(b"\r\n") == content.count(b"\n") > 0:
-                edits = [replace(each, **_with_crlf(asdict(each))) for each in args.get("replacements") or ()]
-                return _with_crlf(args) | {"replacements": edits or None}
-        return args
-
-
-def _with_crlf(edit: dict[str, Any]) -> dict[str, Any]:
-    return edit | {key: re.sub(r"\r?\n", "\r\n", edit[key]) for key in ("old_text", "new_text") if edit.get(key)}
-
-
-# What may be written is for the guard to say.
-FILES = _Files(tools=tuple(_FILE_TOOLS.values()), read_only_patterns=(), content_hashes=False)
 
 
 async def bash(ctx: RunContext[Any], command: str, timeout: Annotated[float, Field(gt=0, le=86400)] = 600) -> str:

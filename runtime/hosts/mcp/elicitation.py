@@ -3,6 +3,7 @@
 from mcp import types
 
 from ....actors.messages import Dialog
+from ..formats import whole_question
 from ..terminal_text import inert, label
 
 
@@ -13,7 +14,8 @@ def form(dialog: Dialog) -> types.ElicitRequestFormParams:
         "input": {"type": "string"},
     }[dialog.kind]
     name = _field_name(dialog)
-    message = f"Subagent {label(dialog.path)} {'wants to run' if dialog.approval else 'asks'}:\n{inert(dialog.title)}"
+    verb = "wants to run" if dialog.approval else "asks"
+    message = f"Subagent {label(dialog.path)} {verb}:\n{inert(whole_question(dialog))}"
     schema = {"type": "object", "properties": {name: field}, "required": [name]}
     return types.ElicitRequestFormParams(message=message, requested_schema=schema)
 

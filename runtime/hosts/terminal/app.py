@@ -217,7 +217,9 @@ class WindowApp(App[RefusedError | None]):
             else [Choice("yes", "Yes")]
         )
         answer = await self._put(
-            Question(f"{asker} {'wants to run' if dialog.approval else 'asks'}", dialog.title, choices)
+            Question(
+                f"{asker} {'wants to run' if dialog.approval else 'asks'}", formats.whole_question(dialog), choices
+            )
         )
         return Respond(dialog.dialog, answer is not None, remember=answer == "always")
 

@@ -1,0 +1,49 @@
+"""What an agent may do, as the data that its worker is given."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from .policy import ToolPolicy
+
+ApproveMode = Literal["ask", "all", "none"]
+Effect = Literal["allow", "ask", "deny"]
+
+
+class Rule(Struct, frozen=True):
+    """One entry of an `allow`, `ask` or `deny` list, such as `Bash(git log:*)`."""
+
+    effect: Effect
+    spelling: str
+    tool: str
+    scope: str | None
+    """The command or path that it is limited to."""
+    source: str = ""
+    """The file that it is in."""
+    imported: bool = False
+    """It was written for Claude Code."""
+    project: str | None = None
+    """The project whose rule it is, unless it is the user's."""
+
+    @property
+    def folder(self) -> str:
+        return self.project or self.source.rpartition("/")[0]
+
+    def __str__(self) -> str:
+        return f"the {self.effect} rule {self.spelling} in {self.source}"
+
+
+class Checkout(Struct, frozen=True):
+    """A worktree, and the repository that it stands in for."""
+
+    path: str
+    repository: str
+
+
+class Permissions(Struct, frozen=True):
+    policy: ToolPolicy
+    approve: ApproveMode
+    rules: tuple[Rule, ...]
+    home: str
+    session_file: str
+    worktree: Checkout | None = None

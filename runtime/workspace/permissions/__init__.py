@@ -1,0 +1,1 @@
+"""Whether a call may run. `judge` decides; the other modules here only describe paths and command lines."""
