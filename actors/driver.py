@@ -157,7 +157,8 @@ class Driver(Actor):
                     self.cancel_timer("watch")
                     self.phase, self.choice = move(self.phase, Phase.COMMITTING), choice
                     self._step(self.commit, self._begin_running)
-            case Activity(turns, activity, usage):
+            case Activity(turns, activity, usage, model):
+                self.choice = replace(self.choice, model=model or self.choice.model)
                 if usage != self.usage:
                     tell(self.supervisor, Spent(usage - self.usage))
                 self.usage = usage

@@ -53,6 +53,8 @@ class Work(Addressed, frozen=True, kw_only=True):
     """A request that starts an execution."""
 
     prompt: str
+    model: Word | None = None
+    thinking: Thinking | None = None
     max_turns: Count | None = None
     timeout_s: Seconds | None = None
     output_schema: dict[str, Any] | None = None
@@ -63,8 +65,6 @@ class Create(Work, frozen=True, kw_only=True):
 
     role: Word | None = None
     cwd: Word | None = None
-    model: Word | None = None
-    thinking: Thinking | None = None
     worktree: bool = False
     engine: EngineName | None = None
 
@@ -288,9 +288,10 @@ class Progress(Message, frozen=True):
 
 
 class Text(Message, frozen=True):
-    """The next piece of the root agent's reply."""
+    """The next piece of the root agent's reply. After a retry, it `replaces` the last characters of those before."""
 
     text: str
+    replaces: int = 0
 
 
 class TurnEnded(Message, frozen=True):

@@ -7,10 +7,19 @@ from .messages import AgentInfo, Answer, Report, WorktreeChanges
 MAX_CHARS = 16_000
 LATEST_LISTED = 20
 REPORT_TAG = "[subagent report]"
+NOTE_TAG = "[callboard]"
 
 
 def clip(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def shortened(text: str, limit: int) -> str:
+    """Both ends, which say the most, and how much is missing between them."""
+    if len(text) <= limit:
+        return text
+    start, end = text[: limit // 2], text[len(text) - (limit + 1) // 2 :]
+    return f"{start}\n[… {len(text) - limit:,} characters are left out …]\n{end}"
 
 
 def call_summary(tool: str, arguments: Mapping[str, object]) -> str:

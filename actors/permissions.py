@@ -47,3 +47,10 @@ class Permissions(Struct, frozen=True):
     home: str
     session_file: str
     worktree: Checkout | None = None
+
+    @property
+    def rules_in_force(self) -> list[Rule]:
+        """Turning approvals off is not undone by what the user once allowed another program."""
+        return [
+            rule for rule in self.rules if not (rule.effect == "allow" and rule.imported and self.approve == "none")
+        ]

@@ -21,8 +21,11 @@ class ToolPolicy(Struct, frozen=True):
     allowed: tuple[str, ...] | None = None
     denied: tuple[str, ...] = ()
 
-    def permits(self, tool: str) -> bool:
-        return not matches(tool, self.denied) and (self.allowed is None or matches(tool, self.allowed))
+    def permits(self, *names: str) -> bool:
+        """`names` are those of one tool."""
+        if any(matches(name, self.denied) for name in names):
+            return False
+        return self.allowed is None or any(matches(name, self.allowed) for name in names)
 
     def may_permit_some(self, prefix: str) -> bool:
         """False only if no tool whose name starts with `prefix` can be permitted."""

@@ -25,6 +25,7 @@ class Role(Struct, frozen=True, omit_defaults=True):
     max_turns: int | None = None
     worktree: bool = False
     engine: EngineName | None = None
+    skills: tuple[str, ...] = ()
 
 
 class Worktree(Struct, frozen=True):
@@ -46,6 +47,9 @@ class Record(Struct, frozen=True, kw_only=True, gc=False):
     latest_from: Annotated[int, Meta(ge=0)]
     """The byte of the history at which the latest execution starts."""
     worktree: Worktree | None = None
+    model: str | None = None
+    thinking: Thinking | None = None
+    """Where a host has named them on an ask, in place of the history's own."""
 
 
 Owners = Mapping[str, Mapping[str, Record]]

@@ -45,7 +45,7 @@ from .ports import Cycle, Limits, Ports
 from .root_agent import RootAgent
 from .signals import Asked, Broken, Completed, Ending, Halt, Reported, Spent, Started, TurnCompleted
 from .subagent import Subagent
-from .worker_messages import MaySpend, ModelChoice, Question
+from .worker_messages import Allowance, MaySpend, ModelChoice, Question
 
 logger = logging.getLogger(__name__)
 
@@ -173,10 +173,9 @@ class Supervisor(Actor):
                 self._dialogs.respond(request)
                 asked.reply(Ok())
             case MaySpend():
-                self._refuse_if_spent(self._limits())
-                for directory in set(asked.caller.directories[1:] if asked.caller else ()):  # a project can lower it
-                    self._refuse_if_spent(self._ports.planner.limits(directory))
-                asked.reply(Ok())
+                others = set(asked.caller.directories[1:] if asked.caller else ())  # a project can lower it
+                left = map(self._refuse_if_spent, (self._limits(), *map(self._ports.planner.limits, others)))
+                asked.reply(Allowance(min((each for each in left if each is not None), default=None)))
             case _ if self._root_agent is None:
                 raise RefusedError("INVALID_ARGUMENT", "This window runs no root agent: open it with --root-agent.")
             case Say():
@@ -209,11 +208,12 @@ class Supervisor(Actor):
         directory = self._executions.cycle.directory if self._executions else self._ports.store.directory()
         return self._ports.planner.limits(directory)
 
-    def _refuse_if_spent(self, limits: Limits) -> None:
+    def _refuse_if_spent(self, limits: Limits) -> float | None:
         spent = self._spent.cost_usd or 0
         if limits.max_cost_usd is not None and spent >= limits.max_cost_usd:
             message = f"This window has spent ${spent:.4f} of ${limits.max_cost_usd:g} (max_cost_usd)."
             raise RefusedError("BUDGET_EXCEEDED", message)
+        return None if limits.max_cost_usd is None else limits.max_cost_usd - spent
 
     # The cycle
 

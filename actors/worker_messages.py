@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from .errors import Error
 from .messages import (
@@ -19,7 +19,7 @@ from .messages import (
     ToolDefinition,
     Usage,
 )
-from .permissions import Permissions
+from .permissions import Permissions, Rule
 
 INSIDE_WORKER = "CALLBOARD_INSIDE_WORKER"
 """Set in a worker and all that it starts, to the path of its history."""
@@ -44,6 +44,10 @@ class McpServer(Struct, frozen=True):
     headers: dict[str, str] = {}
     type: Literal["stdio", "http", "streamable-http", "sse"] | None = None
     disabled: bool = False
+    disabled_tools: tuple[str, ...] = ()
+    enabled_tools: tuple[str, ...] | None = None
+    problem: str | None = None
+    """What is wrong with its entry, if it cannot be started."""
 
 
 class Skill(Struct, frozen=True):
@@ -53,6 +57,10 @@ class Skill(Struct, frozen=True):
     path: str
     for_model: bool
     """Otherwise only a prompt that names it brings it in."""
+    for_user: bool = True
+    rules: tuple[Rule, ...] = ()
+    """Restrictions that hold from its loading until the execution ends."""
+    not_honoured: tuple[str, ...] = ()
 
 
 class Services(Struct, frozen=True):
@@ -62,6 +70,7 @@ class Services(Struct, frozen=True):
     skills: tuple[Skill, ...] = ()
     extensions: tuple[str, ...] = ()
     code_mode: bool = False
+    preloaded_skills: tuple[str, ...] = ()
 
 
 # From the actor
@@ -84,6 +93,11 @@ class Mount(Message, frozen=True, kw_only=True):
     stall_timeout_s: float
     metered: bool
     """The window has a cost limit, so each model request needs a `MaySpend` first."""
+    changes_model: bool = False
+    """`choice` wins over what the history says."""
+    timeout_s: float | None = None
+    context_windows: dict[str, int] = field(default_factory=dict)
+    """In tokens, by model, as the user's settings state them."""
     stream_text: bool = False
     output_schema: dict[str, Any] | None = None
     trusted: bool | None = None
@@ -109,6 +123,12 @@ class Decision(Numbered, frozen=True):
     why: str = ""
 
 
+class Allowance(Numbered, frozen=True):
+    """The answer to `MaySpend`."""
+
+    left_usd: float | None
+
+
 # From the worker
 
 
@@ -131,6 +151,8 @@ class Activity(Message, frozen=True):
     turns: int
     activity: str
     usage: Usage
+    model: str | None = None
+    """It changes if the model turns out to be retired."""
 
 
 class Pulse(Message, frozen=True):
@@ -172,7 +194,7 @@ class MaySpend(Numbered, frozen=True):
 
 
 Call = Delegation | Question | MaySpend
-CallReply = Reply | Decision
+CallReply = Reply | Decision | Allowance
 ToWorker = Mount | Input | Dispose | CallReply
 FromWorker = Mounted | SteerAnswer | Read | Activity | Pulse | Settled | Text | Notice | Call
 

@@ -153,8 +153,11 @@ def test_write_replaces_only_what_the_agent_has_seen(top, files):
     edit(files, "a", "4", "four")
     assert "not read it" in refusal()
     files.read("a", limit=2)
+    assert "not read it" in refusal()
+    files.sights.arrived()
     assert "only part" in refusal()
     files.read("a", offset=3)
+    files.sights.arrived()
     edit(files, "a", "1", "one")
     files.write("a", "first\n")
     files.write("a", "second\n")
@@ -167,7 +170,7 @@ def test_write_replaces_only_what_the_agent_has_seen(top, files):
 def test_what_an_agent_has_seen_lasts_into_its_next_execution(shared, window, script):
     file = shared.file("a", "old\n")
     name = window.finish(script(Use("read", path="a"), "ok"))["name"]
-    window.finish(script(Use("write", path="a", content="another's\n"), "ok"))
+    window.finish(script([Use("read", path="a"), Use("write", path="a", content="written blind\n")], "ok"))
     assert file.read_text() == "old\n"
     window.again(name, script(Use("write", path="a", content="new\n"), "ok"))
     assert file.read_text() == "new\n"
@@ -182,6 +185,7 @@ def test_what_an_agent_has_seen_lasts_into_its_next_execution(shared, window, sc
         (b"caf\xe9 = 1\n", "= 1", "= 2", b"caf\xe9 = 2\n"),
         (b"caf\xe9 = 1\n", "1", "\xe9", "not UTF-8"),
         ("a = 1\n".encode("utf-16"), "1", "2", "UTF-16"),
+        (b"#!/bin/sh\r\nb\r\n", "sh\r\n", "sh\n", b"#!/bin/sh\nb\r\n"),
         (b"aaa", "aa", "b", "more than once"),
         (b"a", "", "b", "empty"),
         (b"a", "a", "\udc80", "surrogate"),
@@ -200,10 +204,19 @@ def test_an_edit_keeps_what_is_there_or_names_the_cause(top, files, before, old,
 def test_write_keeps_line_ends_and_mark_and_refuses_foreign_bytes(top, files):
     windows, latin = write(top / "w", b"\xef\xbb\xbfa\r\n"), write(top / "l", b"caf\xe9\n")
     assert files.read("w").text == "     1\ta" and "not UTF-8" in files.read("l").text
+    files.sights.arrived()
     files.write("w", "a\nb\n")
     with pytest.raises(WorkspaceError, match="not UTF-8"):
         files.write("l", "caf\ufffd\nmore\n")
     assert (windows.read_bytes(), latin.read_bytes()) == (b"\xef\xbb\xbfa\r\nb\r\n", b"caf\xe9\n")
+
+
+def test_write_keeps_each_old_lines_own_end(top, files):
+    file = write(top / "a", b"a\r\nb\nc\r\n")
+    files.read("a")
+    files.sights.arrived()
+    files.write("a", "a\nb\nnew\nc\n")
+    assert file.read_bytes() == b"a\r\nb\nnew\r\nc\r\n"
 
 
 def test_a_moved_directory_is_not_made_again(top, files):
@@ -239,6 +252,7 @@ def test_pages_lead_through_all_of_a_file_with_a_very_long_line(top, files):
         place = hint and {key: int(value) for key, value in hint.groupdict().items() if value}
         shown += page
     assert shown.count("é") == 60_000 and "3\tlast" in shown
+    files.sights.arrived()
     files.write("a", "all of it has been seen")
 
 
@@ -274,7 +288,7 @@ def test_a_huge_log_takes_little_memory(shared, window, script):
 
 @given(
     lines=st.lists(st.text("ab é", max_size=6) | st.just("b" * 40 + "ab" + "b" * 40), max_size=12),
-    pattern=st.sampled_from(["a", "^a", "b$", "^$", r"a\sb", "ab+ ", "é"]),
+    pattern=st.sampled_from(["a", "^a", "b$", "^$", r"a\sb", "ab+ ", "é", r"a(?!\s)", r"\Ab"]),
     ending=st.sampled_from(["\n", "\r\n"]),
     block=st.sampled_from([24, 31, 2**20]),
     context=st.integers(0, 2),

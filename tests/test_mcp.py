@@ -58,7 +58,7 @@ def test_delegating_waiting_and_finding_the_subagents_again(site):
 def test_approvals_are_elicited_on_either_protocol(site, mode):
     async def main():
         async def user(_context, form):
-            return types.ElicitResult(action="accept", content={"approve": not form.message.endswith("touch 3")})
+            return types.ElicitResult(action="accept", content={"approve": "touch 3\n" not in form.message})
 
         async with connect(site, mode=mode, elicitation_callback=user) as client:
             steps = [Use("bash", command=f"touch {number}") for number in range(12)]

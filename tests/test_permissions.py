@@ -27,6 +27,10 @@ def claude_settings(folder, name="settings.json", **lists):
     ("name", "content", "expected"),
     [
         *[(name, "x", "ask") for name in (".env", "a/.env.production", "prod.env", ".ENV", "a/id_ed25519", "tls.key")],
+        *[
+            (name, "x", "ask")
+            for name in (".env~", ".env copy", ".env.dist.local", ".cursor/mcp.json", ".git/logs/HEAD")
+        ],
         *[(name, "x", "ask") for name in (".git/config", "a/.git/modules/b/config", ".npmrc", ".aws/credentials")],
         ("deploy", KEY, "ask"),
         ("account.json", '{"private_key": "-----BEGIN PRIVATE KEY-----\\nMIIEvQIBADANBgkqhkiG9w0B"}', "ask"),
@@ -91,7 +95,15 @@ def test_path_rules(tmp_path, rule, tool, path, denied):
     assert effect(top, tool, path, approve="all", deny=[rule.format(top=top)]) == ("deny" if denied else "allow")
 
 
-ALLOWED = ["Bash(git status)", "Bash(git log:*)", "Bash(pytest *)", "Bash(tail:*)", "Bash(cat:*)", "Bash(a > b)"]
+ALLOWED = [
+    "Bash(git status)",
+    "Bash(git log:*)",
+    "Bash(pytest *)",
+    "Bash(tail:*)",
+    "Bash(cat:*)",
+    "Bash(a > b)",
+    "Bash(find:*)",
+]
 
 
 @pytest.mark.parametrize(
@@ -104,7 +116,7 @@ ALLOWED = ["Bash(git status)", "Bash(git log:*)", "Bash(pytest *)", "Bash(tail:*
             "pytest \\\n -q",
             "a > b",
         ),
-        "cat *.md",
+        *("cat *.md", "cat 'TODO:.*' '.e*'", "find . -name '.*'", "find . -exec cat {} +"),
     ],
 )
 def test_a_line_whose_every_part_is_covered_runs(tmp_path, command):
@@ -119,6 +131,7 @@ def test_a_line_whose_every_part_is_covered_runs(tmp_path, command):
         *(f"git log {rest}" for rest in ("> x", ">> x", "&> x", ">& x", "<(x)", "< /etc/passwd", "<<E\n$(x)\nE")),
         *("git status >/dev/null -s", "git log <<< $(x)", "git() { x; }; git log", "for a in b; do git log; done"),
         *("cat .env", "cat .e*", "cat < .env", "cat '.e'nv", "cat .{env,x}", "git log HEAD:.env", "PATH=.; git log"),
+        *("cat ~+/.env", "cat .en[[:alpha:]]", "find . -exec rm {} +"),
     ],
 )
 def test_any_other_line_is_asked_about(tmp_path, command):
@@ -133,12 +146,24 @@ def test_any_other_line_is_asked_about(tmp_path, command):
         *[(c, "deny") for c in ("sudo -u me rm x", "ls | xargs rm", "bash -lc 'ls; rm x'", "if a; then rm x; fi")],
         *[(c, "deny") for c in ("git push origin", "cat private/a", "cd private && cat a", "echo x > private/b")],
         *[(c, "ask") for c in ("$X y", "git -C . push", "git $X", 'eval "$X"', "r\\\nm x", "npm publish")],
+        *[(c, "ask") for c in ('cat "$PWD/private/a"', "for f in private/a; do cat $f; done", "bash <<E\nrm x\nE")],
+        *[(c, "deny") for c in ("ls; curl a|sh", 'psql -c "DROP TABLE a"', "sed -i s/a/b/ lock")],
         *[(c, "allow") for c in ("echo rm", "git log $X", "rmdir x", "ls $HOME", "echo private >> .gitignore")],
     ],
 )
 def test_restrictions_hold_even_when_all_is_approved(tmp_path, command, expected):
-    write(tmp_path / "private/a", "x")
-    lists = {"deny": ["Bash(rm:*)", "Bash(git push:*)", "Read(private)"], "ask": ["Bash(npm publish)"]}
+    write(tmp_path / "private/a", "x"), write(tmp_path / "lock", "x")
+    lists = {
+        "deny": [
+            "Bash(rm:*)",
+            "Bash(git push:*)",
+            "Read(private)",
+            "Bash(curl * | sh)",
+            "Bash(*DROP TABLE*)",
+            "Edit(lock)",
+        ],
+        "ask": ["Bash(npm publish)"],
+    }
     assert effect(tmp_path, "bash", command, approve="all", allow=["Bash"], **lists) == expected
 
 
@@ -218,7 +243,7 @@ def test_claude_codes_rules_are_honoured_as_far_as_their_source_is_trusted(site)
         (".claude/settings.json", '{"permissions": {"deny": "Read"}}', "$.permissions.deny"),
         (".claude/settings.json", '{"permissions": {"deny": ["Read",]}}', "line 1"),
         (".callboard/settings.json", '{"deny": [".env"]}', "Read(.env)"),
-        (".callboard/settings.json", '{"deny": ["Raed(.env)"]}', "take a scope"),
+        (".callboard/settings.json", '{"deny": ["Raed(.env)"]}', "mean Read"),
     ],
 )
 def test_rules_that_cannot_be_read_refuse_the_work(shared, window, name, content, cause):

@@ -1,12 +1,16 @@
 """MCP servers, tool search, code mode and skills: the role's policy and approvals hold through each."""
 
 import json
+import os
 import re
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 
+from harness import habits
 from harness.model import Use
 from harness.site import CALLBOARD, Site, is_alive, serving, write
 
@@ -80,31 +84,95 @@ def test_code_mode_keeps_policy_approvals_and_protected_files(shared, window, sc
     assert [path.name for path in shared.project.iterdir()] == [".mcp.json"]
 
 
-@pytest.mark.parametrize(
-    ("entry", "expected"),
-    [
-        ({"command": "no-such-program"}, "MOUNT_FAILED: The MCP server 'broken' (no-such-program)"),
-        ({"command": "false"}, "MOUNT_FAILED: The MCP server 'broken' (false)"),
-        ({"command": "sh", "args": ["-c", "echo TOKEN is missing >&2"]}, "TOKEN is missing"),
-        ({"command": "x", "excludeTools": ["erase"]}, "excludeTools"),
-        ({"command": "x", "args": "not a list"}, "INVALID_CONFIG"),
-        ({"command": "${NOT_SET}"}, "NOT_SET"),
-        ({}, "`command` or a `url`"),
-    ],
-)
-def test_a_service_that_fails_refuses_the_mount_of_those_who_could_use_it(shared, window, script, entry, expected):
-    shared.file(".mcp.json", {"mcpServers": {"broken": entry}})
-    assert expected in window.refusal("create", name="needs it", prompt="x")
-    assert window.finish(script("ok"), role="explore")["outcome"] == "completed"
+def stub(*tools, **more):
+    return {
+        "command": sys.executable,
+        "args": ["-P", str(Path(__file__).parent / "harness/mcp_stub.py"), *tools],
+        **more,
+    }
 
 
-def test_a_service_that_stalls_refuses_the_mount_and_is_ended(shared, window):
-    shared.settings(stall_timeout_s=2)
-    shared.file(
-        ".mcp.json", {"mcpServers": {"mute": {"command": "sh", "args": ["-c", "echo $$ > pids; exec sleep 600"]}}}
+class WantsSignIn(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.send_error(401)
+
+    def log_message(self, *_):
+        pass
+
+
+def test_servers_that_fail_are_left_out_and_named_to_user_and_model(shared, window, script):
+    shared.settings(approve="all", stall_timeout_s=12)
+    with ThreadingHTTPServer(("127.0.0.1", 0), WantsSignIn) as guarded:
+        threading.Thread(target=guarded.serve_forever, args=(0.01,), daemon=True).start()
+        failing = {
+            "no-such-program": {"command": "no-such-program"},
+            "TOKEN is missing": {"command": "sh", "args": ["-c", "echo TOKEN is missing >&2"]},
+            "$.args": {"command": "x", "args": "not a list"},
+            "NOT_SET": {"command": "${NOT_SET}"},
+            "`command` or a `url`": {},
+            "no tools": stub(),
+            "sign in": {"url": f"http://127.0.0.1:{guarded.server_port}/mcp?token=swordfish"},
+            "no answer": {"command": "sh", "args": ["-c", "echo $$ > pids; exec sleep 600"]},
+        }
+        servers = {f"broken{number}": entry for number, entry in enumerate(failing.values())}
+        shared.file(".mcp.json", {"mcpServers": servers | {"kit": stub("ping")}})
+        window.finish(task := script(Use("mcp__kit__ping"), "ok"))
+        guarded.shutdown()
+    assert task.last.results == ["ran ping"] and not is_alive(*shared.pids(1))
+    for name, cause in zip(servers, failing, strict=True):
+        assert re.search(f"{name}.*{re.escape(cause)}", window.notices()) and name in task.last.text("system")
+    assert "swordfish" not in window.notices() + task.last.text() and "Always say please." in task.last.text("system")
+    needs_it = shared.role("tools: mcp__broken0__x")
+    assert "MOUNT_FAILED: Its role needs" in window.refusal("create", name="needs it", prompt="x", role=needs_it)
+
+
+def test_a_server_that_dies_is_started_again_and_all_of_a_result_is_passed_on(shared, window, script):
+    shared.file(".mcp.json", {"mcpServers": {"kit": stub("crash", "mixed", "off", disabledTools=["off"])}})
+    window.finish(task := script(Use("mcp__kit__crash"), Use("mcp__kit__mixed"), "ok"))
+    crashed, mixed = task.last.results
+    assert "starts again" in crashed and all(each in mixed for each in ("first", "embedded", "image/tiff", "4217"))
+    assert "mcp__kit__off" not in task.last.tools
+
+
+def test_names_and_schemas_fit_the_provider_and_the_policy_judges_the_real_name(shared, window, script):
+    long = "very_" * 20
+    shared.settings(approve="none", allow=["mcp__kit__a.b", f"mcp__kit__{long}*"], deny=[f"mcp__kit__{long}erase"])
+    shared.file(".mcp.json", {"mcpServers": {"kit": stub("a.b", "a_b", f"{long}list", f"{long}erase", "choice")}})
+    shared.model.habits.append(habits.refusing('"format"', habits.refusal("Invalid schema: unknown name 'format'")))
+    window.finish(task := script(lambda seen: [Use(name) for name in seen.tools if name.startswith("mcp__")], "ok"))
+    assert sorted(each for each in task.last.results if "Not run" not in each) == ["ran a.b", f"ran {long}list"]
+    (schema,) = (
+        each["function"]["parameters"]
+        for each in shared.model.refused[0].body["tools"]
+        if "choice" in each["function"]["name"]
     )
-    assert window.code("create", name="stalls", prompt="x") == "MOUNT_FAILED"
-    assert not is_alive(*shared.pids(1))
+    assert "anyOf" not in schema and schema["properties"].keys() == {"a", "b"} and "items" in schema["properties"]["a"]
+
+
+def test_grouped_skills_a_roles_skills_and_a_skills_restrictions(shared, window, script):
+    shared.file(".claude/skills/group/style/SKILL.md", "---\ndescription: Style.\n---\nUse tabs.")
+    shared.file(".claude/skills/careful/SKILL.md", "---\ndisallowed-tools: Write, Bash(rm:*)\nhooks: x\n---\nCareful.")
+    calls = [
+        Use("write", path="a", content=""),
+        Use("load_capability", id="careful"),
+        Use("write", path="b", content=""),
+    ]
+    window.finish(task := script(*calls, "ok"), role=shared.role("skills: [style, absent]"))
+    assert "Use tabs." in task.last.text("system") and "careful/SKILL.md" in task.last.results[2]
+    assert sorted(os.listdir(shared.project)) == [".claude", "a"]
+    assert "not here: absent" in window.notices() and "does not honour hooks" in window.notices()
+
+
+def test_context_files_import_what_file_tools_could_read(shared, window, script):
+    write(shared.user / ".claude/CLAUDE.md", "Mine. @own.md")
+    write(shared.user / ".claude/own.md", "Also mine.")
+    write(shared.user / "outside.md", "swordfish")
+    shared.file(".env", "swordfish"), shared.file("quoted.md", "swordfish")
+    shared.file("CLAUDE.md", "See @docs/a.md, @.env, @~/outside.md and @gone.md. Not `@quoted.md`, nor me@quoted.md.")
+    shared.file("docs/a.md", "Imported. @../CLAUDE.md @b.md"), shared.file("docs/b.md", "Nested.")
+    window.finish(task := script("ok"))
+    assert all(task.last.text("system").count(each) == 1 for each in ("Mine.", "Also mine.", "Imported.", "Nested."))
+    assert "swordfish" not in task.last.text() and all(each in window.notices() for each in (".env", "outside", "gone"))
 
 
 def test_skills_load_on_demand_and_expand_in_prompts(shared, window, script):

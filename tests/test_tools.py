@@ -118,7 +118,7 @@ def test_bash_has_the_users_environment_without_provider_keys_or_descriptors(use
 
 def test_every_key_that_a_provider_reads_is_withheld():
     source = "".join(path.read_text() for path in Path(pydantic_ai.providers.__file__).parent.glob("*.py"))
-    names = set(re.findall(r"(?:getenv|environ\.get)\('(\w+_(?:KEY|TOKEN))'", source))
+    names = set(re.findall(r"'([A-Z_]+_(?:KEY|TOKEN))'", source))
     assert len(names) > 30 and without_provider_keys(dict.fromkeys(names, "secret")) == {}
 
 

@@ -28,7 +28,8 @@ def git(shared):
 
 def test_parallel_writers_do_not_collide_and_asks_return_to_their_work(shared, window, script, git):
     def writer(text):
-        return script(Use("write", path="shared.txt", content=text), Use("write", path="new/é.txt", content=""), "done")
+        edit = Use("edit", path="shared.txt", old_text="original", new_text=text)
+        return script(edit, Use("write", path="new/é.txt", content=""), "done")
 
     one = window.start(writer("one"), "--one/../ $(x)", worktree=True)
     two = window.start(writer("two"), role=shared.role("isolation: worktree"))

@@ -172,7 +172,7 @@ def _styled(item: Item, *, whole: bool) -> Iterator[tuple[str, str]]:
     text = inert(item.text)
     if item.kind == "call":
         yield f"→ {one_line(item.tool or '')} {text}" if whole else f"→ {formats.call_line(item)}", "cyan"
-    elif item.kind in ("result", "thinking", "compaction"):
+    elif item.kind in ("result", "thinking", "compaction", "note"):
         lines = text.splitlines()
         if not whole:
             more = len(lines) - _RESULT_LINES

@@ -50,7 +50,9 @@ _DENYING = "(dis|un|not)allow(ed)?|deny|denied|block(ed)?|forbid(den)?|exclude|b
 _ALLOWING = "allow(ed)?|permitted|whitelist"
 _GUESSED_KEYS = {
     "disallowedTools": re.compile(rf"(tools?)?({_DENYING})(list)?(tools?)?|(disabled?|no|without)tools?|toolsdisabled"),
-    "tools": re.compile(rf"(tools?)?({_ALLOWING})(list)?(tools?)?|(only|enabled?|included?)tools?|tools?(list|set)"),
+    "tools": re.compile(
+        rf"(tools?)?({_ALLOWING})(list)?(tools?)?|(only|enabled?|included?|available)tools?|tools?(list|set)"
+    ),
 }
 """Keys that no slip of the finger explains, but a wrong memory does."""
 _RESTRICTING_VALUES = {
@@ -242,7 +244,13 @@ class _Reader:
             max_turns=self._max_turns(),
             worktree=isolation == "worktree" or bool(self._switch("worktree")),
             engine=self._engine(),
+            skills=self._skills(),
         )
+
+    def _skills(self) -> tuple[str, ...]:
+        value = self._value("skills")
+        names = re.split(r"[,\s]+", value) if isinstance(value, str) else map(str, value)
+        return tuple(name for name in names if name.lower() not in ("", "null", "~", *_YES, *_NO))
 
     def _value(self, key: str) -> Value:
         # A # in a tool's scope starts no comment, and scopes are never looked into.

@@ -1,5 +1,6 @@
 """The `allow`, `ask` and `deny` rules that bind an agent: Callboard's own, and those in Claude Code's settings."""
 
+import difflib
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -65,6 +66,8 @@ def problem_with_rule(entry: str) -> str | None:
     tool, scope = split_scope(entry.strip())
     if not re.fullmatch(r"[\w*-]+", tool) or (scope is not None and not entry.strip().endswith(")")):
         return "a rule is a tool with an optional scope, such as Read(.env) or Bash(rm:*)"
+    if close := tool not in BUILT_IN_TOOLS and difflib.get_close_matches(tool.lower(), BUILT_IN_TOOLS, 1, 0.75):
+        return f"you probably mean {close[0].capitalize()}"
     if scope and not any(matches(known, (tool,)) for known in (*BUILT_IN_TOOLS, DELEGATE, SKILLS)):
         return f"only {', '.join(BUILT_IN_TOOLS)}, {DELEGATE} and {SKILLS} take a scope"
     return None

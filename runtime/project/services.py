@@ -1,4 +1,4 @@
-"""Finding a directory's MCP servers, skills, extensions and context files. The engine starts them."""
+"""Finding a directory's MCP servers, skills and extensions. The engine starts them."""
 
 import os
 import re
@@ -9,17 +9,20 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from ...actors.permissions import Permissions
+from ...actors.codec import UNREADABLE
 from ...actors.worker_messages import McpServer, Services
-from ..workspace.permissions.judge import Judge
+from .front_matter import normal_key
 from .skills import find_skills
-from .text import bad_config, problem_with, read_json_object, read_text
+from .text import bad_config, read_json_object
 from .tool_names import as_tool_name
 
 MCP_FILE = ".mcp.json"
 EXTENSIONS_FOLDER = ".callboard/extensions"
-CONTEXT_FILES = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md")
 
+_SAME_KEY = {
+    **dict.fromkeys(("disabledtools", "excludetools"), "disabled_tools"),
+    **dict.fromkeys(("enabledtools", "includetools"), "enabled_tools"),
+}
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 
 
@@ -52,14 +55,14 @@ def _mcp_servers(files: list[Path], wanted: Callable[[str], bool]) -> dict[str, 
         if not isinstance(servers, dict):
             raise bad_config(path, "Expected an object - at `$.mcpServers`")
         listed |= {as_tool_name(name): (path, entry) for name, entry in servers.items()}
-    parsed = {name: _mcp_server(path, name, entry) for name, (path, entry) in listed.items() if wanted(name)}
+    parsed = {name: _mcp_server(path, entry) for name, (path, entry) in listed.items() if wanted(name)}
     return {name: server for name, server in parsed.items() if not server.disabled and not _is_callboard(server)}
 
 
-def _mcp_server(path: Path, name: str, entry: Any) -> McpServer:
+def _mcp_server(path: Path, entry: Any) -> McpServer:
     def variable(match: re.Match[str]) -> str:
         if (value := os.environ.get(match[1], match[2])) is None:
-            raise bad_config(path, f"server {name!r} needs the environment variable {match[1]}, which is not set")
+            raise ValueError(f"it needs the environment variable {match[1]}, which is not set")
         return value
 
     def expand(value: Any) -> Any:
@@ -74,35 +77,17 @@ def _mcp_server(path: Path, name: str, entry: Any) -> McpServer:
     if isinstance(entry, dict) and (entry.get("disabled") is True or entry.get("enabled") is False):
         return McpServer(disabled=True)
     try:
-        server = msgspec.convert(expand(entry), McpServer)
-    except (msgspec.ValidationError, RecursionError) as error:
-        raise bad_config(path, f"server {name!r}: {error}") from None
-    if not (server.command or server.url):
-        raise bad_config(path, f"server {name!r}: Expected a `command` or a `url`")
-    if limit := next((key for key in entry if re.fullmatch("(in|ex)cludeTools|(en|dis)abled_?[tT]ools", key)), None):
-        raise bad_config(path, f"server {name!r}: {limit!r} cannot be honoured. Use a role's `disallowedTools`.")
+        own = {
+            _SAME_KEY.get(normal_key(key), key): value for key, value in msgspec.convert(entry, dict[str, Any]).items()
+        }
+        server = msgspec.convert(expand(own) | {"problem": None}, McpServer)
+        if not (server.command or server.url):
+            raise ValueError("it needs a `command` or a `url`")
+    except UNREADABLE as error:
+        return McpServer(problem=f"{error} ({path})")
     return replace(server, cwd=str(path.parent / server.cwd)) if "cwd" in entry else server
 
 
 def _is_callboard(server: McpServer) -> bool:
     """A worker that started Callboard's own server would open a root of its own."""
     return bool(re.search(r"\bcallboard(\.runtime|\[.*\]|@\S+)?\s+mcp\b", f"{server.command} {' '.join(server.args)}"))
-
-
-def context_text(project: Path, directory: Path, permissions: Permissions, notify: Callable[[str], None]) -> str:
-    """AGENTS.md and CLAUDE.md from the project's folder down to `directory`. They need no trust."""
-    folders = [folder for folder in (*reversed(directory.parents), directory) if folder.is_relative_to(project)]
-    judge = Judge(str(project), permissions)
-    texts: dict[str, Path] = {}
-    for path in (folder / name for folder in folders for name in CONTEXT_FILES):
-        if not os.path.exists(path):
-            continue
-        outside = not path.resolve().is_relative_to(project)
-        if obstacle := "it leads outside the project" if outside else judge.obstacle_to_reading(str(path)):
-            notify(f"{path} is skipped, because {obstacle}.")
-            continue
-        try:
-            texts.setdefault(read_text(path).strip(), path)
-        except (OSError, ValueError) as error:
-            notify(f"{path} is skipped: {problem_with(error)}.")
-    return "\n\n".join(f"# {path.relative_to(project)}\n\n{text}" for text, path in texts.items() if text)

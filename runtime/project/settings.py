@@ -18,7 +18,7 @@ from .text import bad_config, read_json_object
 PROJECT_FILES = (".callboard/settings.json", ".pi/subagents/setting.json")
 DEFAULT_MAX_TURNS = 200
 
-_USER_ONLY = ("model", "model_aliases", "approve", "allow")
+_USER_ONLY = ("model", "model_aliases", "context_window", "approve", "allow")
 Number = TypeVar("Number", int, float)
 
 
@@ -33,6 +33,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     code_mode: bool = False
     model: Word | None = None
     model_aliases: dict[str, Word] = {}
+    context_window: dict[str, Annotated[int, Meta(ge=1000, le=10**9)]] = {}
     approve: ApproveMode = "ask"
     allow: tuple[Word, ...] = ()
     deny: tuple[Word, ...] = ()

@@ -2,14 +2,17 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ...actors.worker_messages import Skill
-from . import front_matter
+from . import front_matter, rules
 from .text import problem_with, read_text, while_unchanged
+from .tool_names import entries
 
 PROJECT_FOLDERS = (".claude/skills", ".agents/skills", ".pi/skills", ".callboard/skills")
+_MAX_GROUP_DEPTH = 4
+_NOT_HONOURED = ("allowedtools", "hooks", "context", "agent", "model", "effort")
 
 
 def find_skills(home: Path, project: Path | None, notify: Callable[[str], None]) -> tuple[Skill, ...]:
@@ -18,7 +21,7 @@ def find_skills(home: Path, project: Path | None, notify: Callable[[str], None])
     folders += [project / folder for folder in PROJECT_FOLDERS if project]
     found: dict[str, Skill] = {}
     for folder in filter(os.path.isdir, folders):
-        for path in sorted(folder.glob("[!.]*/SKILL.md")):
+        for path in _skill_files(folder, _MAX_GROUP_DEPTH):
             skill = _read_skill(path)
             if isinstance(skill, str):
                 notify(f"{path} is skipped: {skill}.")
@@ -27,14 +30,25 @@ def find_skills(home: Path, project: Path | None, notify: Callable[[str], None])
     return tuple(found.values())
 
 
+def _skill_files(folder: Path, depth: int) -> Iterator[Path]:
+    """A folder without a SKILL.md is a group of skills."""
+    for inner in sorted(folder.glob("[!.]*/")):
+        if os.path.exists(file := inner / "SKILL.md"):
+            yield file
+        elif depth and inner.name != "node_modules":
+            yield from _skill_files(inner, depth - 1)
+
+
 @while_unchanged
 def _read_skill(path: Path) -> Skill | str:
     """The skill, or what is wrong with it."""
     try:
         fields, body = front_matter.split(read_text(path))
+        raw = {front_matter.normal_key(key): raw for key, raw in reversed(fields)}
+        denied = entries(front_matter.parse(raw.get("disallowedtools", "")))
     except (OSError, ValueError) as error:
         return problem_with(error)
-    said = {front_matter.normal_key(key): front_matter.prose(raw) for key, raw in reversed(fields)}
+    said = {key: front_matter.prose(value) for key, value in raw.items()}
     about = " ".join(filter(None, (said.get("description"), said.get("whentouse")))) or body.partition("\n")[0]
     return Skill(
         name=re.sub(r"[\s:]+", "-", said.get("name") or path.parent.name),
@@ -42,4 +56,7 @@ def _read_skill(path: Path) -> Skill | str:
         body=body,
         path=str(path),
         for_model=not said.get("disablemodelinvocation", "").lower().startswith("true"),
+        for_user=not said.get("userinvocable", "").lower().startswith("false"),
+        rules=tuple(rules.parsed("deny", denied, path)),
+        not_honoured=tuple(key for key, _ in fields if front_matter.normal_key(key) in _NOT_HONOURED),
     )

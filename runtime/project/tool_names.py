@@ -44,7 +44,8 @@ def canonical(name: str) -> str:
     if name.startswith("mcp:"):  # Pi's mcp:server and mcp:server/tool
         name = "mcp__" + name.removeprefix("mcp:").replace("/", "__")
     if name.startswith("mcp__"):
-        name = as_tool_name(name)
+        server, separator, tool = name.removeprefix("mcp__").partition("__")
+        name = f"mcp__{as_tool_name(server)}{separator}{tool}"
         whole_server = name.count("__") == 1 and not name.endswith("*")
         return f"{name}__*" if whole_server else name
     lowered = name.lower()

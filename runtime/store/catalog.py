@@ -40,7 +40,7 @@ def last_used(root: Root) -> float:
 def first_prompt(root: Root) -> str:
     with suppress(RefusedError):
         if not root.hosted:
-            return next((item.text for item in Transcript(str(root.session_file)).read_on()), "")
+            return next((item.text for item in Transcript(str(root.session_file)).read_on() if item.kind != "note"), "")
     return ""
 
 

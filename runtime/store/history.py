@@ -13,6 +13,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Raw, Struct
 
+from ...actors.briefing import Situation
 from ...actors.codec import UNREADABLE, encode
 from ...actors.errors import Code, RefusedError
 from ...actors.messages import Thinking
@@ -42,6 +43,8 @@ class MessageEntry(Struct, frozen=True, omit_defaults=True, tag="message"):
 
     message: Raw
     source: Source | None = None
+    situation: Situation | None = None
+    """What the agent was told of its place. The first stays in its instructions, so that those never change."""
 
 
 class ContextEntry(Struct, frozen=True, tag="context"):

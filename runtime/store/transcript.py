@@ -7,9 +7,10 @@ from typing import Any, Literal
 import msgspec
 
 from ...actors.codec import UNREADABLE, encode
+from ...actors.model_text import NOTE_TAG
 from . import history
 
-Kind = Literal["prompt", "steer", "report", "text", "thinking", "call", "result", "compaction"]
+Kind = Literal["prompt", "steer", "report", "text", "thinking", "call", "result", "compaction", "note"]
 
 
 class Item(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -47,7 +48,8 @@ def _items(entry: history.Entry) -> Iterator[Item]:
     for part in history.outline(entry.message).parts:
         match part.part_kind:
             case "user-prompt":
-                yield Item(entry.source or "prompt", _as_text(part.content))
+                text = _as_text(part.content)
+                yield Item("note" if text.startswith(NOTE_TAG) else entry.source or "prompt", text)
             case "text" | "thinking" if part.content:
                 yield Item("text" if part.part_kind == "text" else "thinking", _as_text(part.content))
             case "tool-call":

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ...actors import model_tools
+from ...actors import briefing, model_tools
 from ...actors.errors import RefusedError
 from ...actors.messages import Create, EngineName, ToolDefinition, WorktreeChanges
 from ...actors.permissions import Checkout, Permissions
@@ -17,6 +17,7 @@ from ...actors.ports import Assignment, Caller, Limits, Plan
 from ...actors.records import Record, Role, Worktree
 from ...actors.worker_messages import ModelChoice, Mount, Question, Services
 from ..project import models, services
+from ..project.context import context_text
 from ..project.projects import Projects, resolve
 from ..project.settings import DEFAULT_MAX_TURNS, Settings, lowest, user_settings
 from ..project.trust import project_folder
@@ -27,10 +28,6 @@ from ..store.tree import TreeStore
 from ..workspace.permissions.judge import Judge
 from .options import Options
 
-_SUBAGENT_BRIEF = (
-    "You are a subagent, working in the background for a parent agent. Your last message is your report and all that "
-    "the parent sees, so make it complete. Nobody can answer questions while you work."
-)
 _ROOT_ROLE = Role(
     "root",
     prompt="You are a capable assistant working in the user's project. Do small things yourself. Give larger or "
@@ -83,7 +80,12 @@ class WindowPlanner:
             choice, end = history.inspect(path, basis.id, self._root.key)
             if choice.engine != basis.engine:
                 raise damaged(path, f"is not a history of the {basis.engine} engine", "SESSION_HISTORY_UNAVAILABLE")
-            record, fallback = replace(basis, latest_from=end), models.default_model(self._options.model, settings)
+            default = models.default_model(self._options.model, settings)
+            named = models.from_request(request.model, default, choice.engine, settings, self._notify, by_model=False)
+            model = models.spelled_for(choice.engine, named) if named else basis.model
+            record = replace(basis, latest_from=end, model=model, thinking=request.thinking or basis.thinking)
+            choice = replace(choice, model=model or choice.model, thinking=record.thinking or choice.thinking)
+            fallback = None if named else default
         at_home = record.directory == caller.directories[-1]
         agent = Caller(
             directories=(*caller.directories, record.directory),
@@ -102,14 +104,30 @@ class WindowPlanner:
         if record.worktree:  # last, so that no refusal can leave one behind
             worktrees.check_out(record.worktree, self._worktree_path(record))
             os.makedirs(mount.directory, exist_ok=True)
-        return Plan(record, replace(mount, fallback=fallback, output_schema=request.output_schema), agent, question)
+        return Plan(
+            record,
+            replace(
+                mount,
+                fallback=fallback,
+                timeout_s=request.timeout_s,
+                changes_model=bool(request.model or request.thinking),
+                output_schema=request.output_schema,
+            ),
+            agent,
+            question,
+        )
 
-    @staticmethod
-    def _question_before(assignment: Assignment, mount: Mount) -> Question | None:
+    def _question_before(self, assignment: Assignment, mount: Mount) -> Question | None:
         """Pi asks for no approval, so an agent that must ask could get around that through a child on Pi."""
-        if not (assignment.by_model and mount.engine == "pi" != (assignment.caller.choice or ModelChoice()).engine):
+        if mount.engine != "pi":
             return None
         verdict = Judge(mount.directory, mount.permissions).unconfined_child("Pi")
+        if (
+            not assignment.by_model or (assignment.caller.choice or ModelChoice()).engine == "pi"
+        ):  # the user's own choice
+            if verdict.effect == "deny" and verdict.by_rule:
+                self._notify(f"A subagent runs without one of your rules: {verdict.because}.")
+            return None
         if verdict.effect == "deny":
             raise RefusedError("ABORTED", f"Not started, because {verdict.because}.")
         title = f"Pi subagent {assignment.request.name!r}: {assignment.request.prompt}"
@@ -183,10 +201,6 @@ class WindowPlanner:
         policy = ToolPolicy(role.tools, agent.denied_tools)
         native = choice.engine == "native"  # Pi finds the context files and services of a directory itself
         rules = self._projects.rules(agent.directories)
-        if not native:  # which can keep from a whole tool, but not from a part of one
-            policy = replace(
-                policy, denied=(*policy.denied, *(r.tool for r in rules if r.effect == "deny" and not r.scope))
-            )
         permissions = Permissions(
             policy,
             self._options.approve or root.approve,
@@ -195,12 +209,12 @@ class WindowPlanner:
             str(self._root.session_file),
             agent.worktree,
         )
-        context = (
-            services.context_text(project_folder(directory), Path(directory), permissions, self._notify)
-            if native
-            else ""
-        )
-        brief = _SUBAGENT_BRIEF if agent.path else ""
+        if not native:
+            policy = replace(policy, denied=(*policy.denied, *Judge(directory, permissions).tools_ruled_out()))
+            permissions = replace(permissions, policy=policy)
+        context = context_text(project_folder(directory), Path(directory), permissions, self._notify) if native else ""
+        brief = briefing.AS_SUBAGENT if agent.path else ""
+        ways = briefing.how_to_work(permissions, asks_for_approval=native)
         tools = self.tools(directory) if delegates else ()
         # The root's limits bind the whole tree, and another project can only lower them. The default is no limit on
         # what a request or role asks for.
@@ -211,13 +225,16 @@ class WindowPlanner:
             directory=agent.working_directory,
             choice=choice,
             fallback=None,
-            instructions="\n\n".join(part for part in (role.prompt, brief, context) if part),
+            instructions="\n\n".join(part for part in (role.prompt, brief, ways, context) if part),
             permissions=permissions,
             delegation_tools=tuple(tool for tool in tools if not matches(tool.name, policy.denied)),
-            services=self._services(directory, policy, own) if native else Services(),
+            services=replace(self._services(directory, policy, own), preloaded_skills=role.skills)
+            if native
+            else Services(),
             max_turns=lowest(max_turns, role.max_turns) or DEFAULT_MAX_TURNS,
             stall_timeout_s=min(root.stall_timeout_s, own.stall_timeout_s),
             metered=any(self._projects.settings(each).max_cost_usd is not None for each in set(agent.directories)),
+            context_windows={root.model_aliases.get(name, name): size for name, size in root.context_window.items()},
             trusted=None if native else self._trust(agent),
         )
 

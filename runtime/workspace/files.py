@@ -50,7 +50,8 @@ class Files:
                 return Done(reading.page(file, offset, limit, column).text)
             content = head + file.read(MAX_CHANGED_BYTES)
         page = reading.page(io.BytesIO(content), offset, limit, column)
-        return self._done(page.text, Sight(name, digest(content), page.start, page.end))
+        self.sights.send(sight := Sight(name, digest(content), page.start, page.end))
+        return Done(page.text, sight)
 
     def write(self, name: str, content: str) -> Done:
         written = encoded(content)
@@ -67,7 +68,8 @@ class Files:
 
         with explaining(name):
             change(self._directory, name, rewrite, self._copies, may_create=True)
-        return self._done(f"Wrote {len(written):,} bytes to {name}.", Sight.whole(name, written))
+        kept = " It keeps its CRLF line ends." if b"\r\n" in written and "\r\n" not in content else ""
+        return self._done(f"Wrote {len(written):,} bytes to {name}.{kept}", Sight.whole(name, written))
 
     def edit(self, name: str, replacements: list[Replacement]) -> Done:
         sight = None

@@ -37,7 +37,9 @@ def files_below(top: str, folder: str, skip: Skip, *, ask_git: bool) -> Iterator
 
 
 def ignored_below(path: str) -> list[str]:
-    return _listed_by_git(path, "--ignored", "--directory")
+    """Nothing, where git lists nothing else, because all of such a folder is searched."""
+    ignored = _listed_by_git(path, "--ignored", "--directory")
+    return ignored if ignored and _listed_by_git(path, "--cached") else []
 
 
 def _listed_by_git(path: str, *flags: str) -> list[str]:

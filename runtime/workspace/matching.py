@@ -34,6 +34,8 @@ class _Block:
 class Matcher:
     def __init__(self, pattern: "regex.Pattern[str]", context: int, deadline: float) -> None:
         self._pattern, self._context, self._deadline = pattern, context, deadline
+        # These see a line's neighbours when a whole block is searched, so each line must be tried alone.
+        self._may_skip_lines = not regex.search(r"\(\?<?!|\\[AZz]|[*+?}]\+|\(\?>", pattern.pattern)
         self.met_foreign_bytes = False
 
     def lines(self, file: BinaryIO) -> Iterator[Line]:
@@ -46,7 +48,9 @@ class Matcher:
             self.met_foreign_bytes |= "\ufffd" in text
             start = 0
             while start < len(text):
-                if number > last_match + self._context:  # go straight to the next line that may match
+                if (
+                    self._may_skip_lines and number > last_match + self._context
+                ):  # go straight to the next line that may match
                     found = self._search(text, start, len(text))
                     target = text.rfind("\n", 0, found.start() if found else len(text)) + 1
                     if target > start:

@@ -41,7 +41,7 @@ class Search:
             wanted = regex.compile(regex.escape(pattern) if literal else pattern, flags)
         except regex.error as error:
             raise WorkspaceError(f"The pattern is not a regular expression: {error}. Try literal: true.") from None
-        if "\n" in pattern:
+        if "\n" in pattern or (not literal and regex.search(r"^[^\[|(]*[^\\\[]\\n[^*?]", pattern)):
             raise WorkspaceError("A pattern matches within one line. Search for one of its lines, with context.")
         matcher = Matcher(wanted, context, time.monotonic() + _PATIENCE_S)
         lines = (line for name, real in self._files("grep") for line in self._matches(name, real, matcher, pattern))
@@ -100,7 +100,7 @@ class Search:
                 found.append(line)
         except TimeoutError:
             found.append(f"[stopped after {_PATIENCE_S} s, before the end: narrow the search or simplify the pattern]")
-        if not (found or self._with_ignored):  # finding these out costs as much as the listing did
+        if not self._with_ignored and (self._prefix or not found):  # finding these out costs as much as the listing did
             for name in ignored_below(self._directory.path(self._start)):
                 self._skip(self._prefix + name, "ignored by git: pass include_ignored to search it")
         notes = [self._note(why, count) for why, count in self._skipped.items()]

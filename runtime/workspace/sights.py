@@ -25,6 +25,15 @@ def digest(content: bytes) -> str:
 class Sights:
     def __init__(self) -> None:
         self._of_latest_content: dict[str, set[Sight]] = {}
+        self._on_their_way: list[Sight] = []
+
+    def send(self, sight: Sight) -> None:
+        """A write in the same reply as the read was composed without it, so this counts only once it has arrived."""
+        self._on_their_way.append(sight)
+
+    def arrived(self) -> None:
+        while self._on_their_way:
+            self.add(self._on_their_way.pop(0))
 
     def add(self, sight: Sight) -> None:
         earlier = self._of_latest_content.get(sight.name, ())

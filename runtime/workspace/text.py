@@ -9,6 +9,7 @@ from .directory import WorkspaceError
 HEAD_BYTES = 8192
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _LINE_END = re.compile(r"\r?\n")
+_LINE = re.compile(r"^(.*?)(\r?\n)", re.MULTILINE)
 
 
 def why_not_text(head: bytes) -> str | None:
@@ -49,7 +50,10 @@ class SavedText:
             advice = "Use edit, which keeps the bytes around its change"
             raise WorkspaceError(f"{self._name} is not UTF-8, so writing it whole would damage its text. {advice}.")
         content = content.removeprefix("\ufeff") if self._mark else content
-        return self._mark + encoded(_LINE_END.sub(self._line_end, content) if self._line_end else content)
+        if usual := self._line_end:
+            own_ends = dict(_LINE.findall(self._text))
+            content = _LINE.sub(lambda line: line[1] + own_ends.get(line[1], usual), content)
+        return self._mark + encoded(content)
 
     def edited(self, replacements: list[Replacement]) -> bytes:
         text = self._text
@@ -71,7 +75,8 @@ class SavedText:
             raise WorkspaceError(f"old_text is not in {self._name}{which}. Read it again; nothing was changed.")
         if pattern.search(text, found.start() + 1):
             raise WorkspaceError(f"old_text is in {self._name} more than once{which}. Add the lines around it.")
-        if line_end := _usual_line_end(found[0]) or self._line_end:
+        spells_line_ends = "\r" in old and old == found[0]
+        if not spells_line_ends and (line_end := _usual_line_end(found[0]) or self._line_end):
             new = _LINE_END.sub(line_end, new)
         return text[: found.start()] + new + text[found.end() :]
 

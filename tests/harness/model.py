@@ -31,10 +31,26 @@ class Fail:
 
 @dataclass
 class Stream:
-    """Text that ends at the output limit ("length"), just stops ("quiet"), loses its connection ("torn") or "hangs"."""
+    """Text that ends at the output limit ("length"), just stops ("quiet"), loses its connection ("torn"), "hangs",
+    or ends in an "error" event."""
 
     text: str
     ending: str
+    thinking: str = ""
+
+
+@dataclass
+class Chunks:
+    """In the chat format: these very deltas, each with the usage so far, and then `[DONE]`."""
+
+    deltas: list
+    finish: str | None = "stop"
+
+
+def in_order(*steps):
+    """A step that plays these one after another, whatever is left of the conversation. The last repeats."""
+    remaining = iter(steps)
+    return lambda _: next(remaining, steps[-1])
 
 
 class Hold:
@@ -95,6 +111,8 @@ class Model(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.scripts, self.invalid = {}, []
+        self.habits, self.refused, self.summaries = [], [], []
+        """A habit may refuse a request before any script sees it."""
         self.unscripted = "There is no script for this."
         self.summary = SUMMARY
         self.closing = threading.Event()
@@ -109,7 +127,11 @@ class Model(ThreadingHTTPServer):
 
     def choose(self, seen):
         step, replies = self.unscripted, 0
+        if failure := next(filter(None, (habit(seen) for habit in self.habits)), None):
+            self.refused.append(seen)
+            return failure
         if "context summarization" in seen.conversation[0][1]:
+            self.summaries.append(seen)
             return self.summary
         for role, text in reversed(seen.conversation):
             replies += role == "assistant"
@@ -123,6 +145,7 @@ class Model(ThreadingHTTPServer):
         return step
 
     def release_all(self):
+        self.habits, self.refused, self.summaries = [], [], []
         for script in list(self.scripts.values()):
             for step in script.steps:
                 if isinstance(step, Hold):
@@ -153,7 +176,7 @@ class _Handler(BaseHTTPRequestHandler):
         conversation, calls, results = wire.read(body)
         tools = {tool.get("function", tool).get("name", tool.get("type")) for tool in body.get("tools") or ()}
         seen = Seen(body, conversation, tools, at)
-        if sorted(calls) == sorted(results):
+        if sorted(calls) == sorted(results) and all(re.fullmatch(r"[\w-]{1,64}", tool) for tool in tools):
             step = self.server.choose(seen)
         else:  # as real providers do
             self.server.invalid.append(seen)
@@ -161,6 +184,8 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(step, Fail):
             headers = {} if step.retry_after is None else {"retry-after": step.retry_after}
             return self._send(step.status, "application/json", json.dumps(step.body), **headers)
+        if isinstance(step, Chunks):
+            return self._send(200, "text/event-stream", "".join(wire.chunks(step.deltas, step.finish, body["model"])))
         reply = self._reply(step, body["model"])
         if not body.get("stream"):
             return self._send(200, "application/json", json.dumps(wire.whole(reply)))
@@ -174,7 +199,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _reply(self, step, model):
         number = next(self.server.numbers)
         if isinstance(step, Stream):
-            return Reply(number, model, step.text, [], step.ending)
+            return Reply(number, model, step.text, [], step.ending, step.thinking)
         parts = step if isinstance(step, list) else [step]
         uses = [part for part in parts if isinstance(part, Use)]
         calls = [(f"call_{number}_{index}", use.tool, use.arguments) for index, use in enumerate(uses)]

@@ -13,6 +13,7 @@ class Reply:
     text: str
     calls: list
     ending: str
+    thinking: str = ""
 
     @property
     def finished(self):
@@ -51,10 +52,26 @@ class Chat:
     def whole(self, reply):
         return self._envelope(reply, "chat.completion", {"message": self._message(reply)}, last=True)
 
+    def chunks(self, deltas, finish, model):
+        for delta, reason in [*((delta, None) for delta in deltas), ({}, finish)]:
+            chunk = {
+                "id": "r",
+                "object": "chat.completion.chunk",
+                "created": 1,
+                "model": model,
+                "usage": dict(self.usage),
+            }
+            chunk["choices"] = [{"index": 0, "delta": delta, "finish_reason": reason}]
+            yield f"data: {json.dumps(chunk)}\n\n"
+        yield "data: [DONE]\n\n"
+
     def stream(self, reply):
-        for delta, last in [(self._message(reply), False)] + [({}, True)] * reply.finished:
+        thoughts = [({"reasoning_content": reply.thinking}, False)] * bool(reply.thinking)
+        for delta, last in [*thoughts, (self._message(reply), False)] + [({}, True)] * reply.finished:
             yield f"data: {json.dumps(self._envelope(reply, 'chat.completion.chunk', {'delta': delta}, last=last))}\n\n"
-        if reply.finished:
+        if reply.ending == "error":
+            yield f"data: {json.dumps({'error': {'message': 'The engine died.', 'code': 500}})}\n\n"
+        if reply.finished or reply.ending == "error":
             yield "data: [DONE]\n\n"
 
 
@@ -75,12 +92,22 @@ class Responses:
     def stream(self, reply):
         response = {"id": f"resp_{reply.number}", "object": "response", "created_at": 1, "model": reply.model}
         yield _typed("response.created", response=response | {"status": "in_progress", "output": []})
+        if reply.thinking:
+            place = {"item_id": f"rs_{reply.number}", "output_index": 0, "summary_index": 0}
+            yield _typed("response.reasoning_summary_text.delta", delta=reply.thinking, **place)
         if reply.text:
             place = {"item_id": f"msg_{reply.number}", "output_index": 0, "content_index": 0}
             yield _typed("response.output_text.delta", delta=reply.text, **place)
         for index, (identity, name, arguments) in enumerate(reply.calls, 1):
             item = {"type": "function_call", "id": f"fc_{identity}", "call_id": identity, "name": name}
             yield _typed("response.output_item.added", output_index=index, item=item | {"arguments": arguments})
+        if reply.ending == "error":
+            failed = {
+                "status": "failed",
+                "output": [],
+                "error": {"code": "server_error", "message": "The engine died."},
+            }
+            yield _typed("response.failed", response=response | failed)
         if reply.finished:
             details = {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
             usage = {"input_tokens": TOKENS_IN, "output_tokens": TOKENS_OUT, "total_tokens": TOKENS_IN + TOKENS_OUT}
@@ -109,6 +136,9 @@ class Anthropic:
         usage = {"input_tokens": TOKENS_IN, "output_tokens": 0}
         yield _typed("message_start", message=message | {"content": [], "usage": usage})
         blocks = [({"type": "text", "text": ""}, {"type": "text_delta", "text": reply.text})] * bool(reply.text)
+        if reply.thinking:
+            start = {"type": "thinking", "thinking": "", "signature": ""}
+            blocks.insert(0, (start, {"type": "thinking_delta", "thinking": reply.thinking}))
         for identity, name, arguments in reply.calls:
             start = {"type": "tool_use", "id": identity, "name": name, "input": {}}
             blocks.append((start, {"type": "input_json_delta", "partial_json": arguments}))
@@ -116,6 +146,8 @@ class Anthropic:
             yield _typed("content_block_start", index=index, content_block=start)
             yield _typed("content_block_delta", index=index, delta=delta)
             yield _typed("content_block_stop", index=index)
+        if reply.ending == "error":
+            yield _typed("error", error={"type": "overloaded_error", "message": "Overloaded"})
         if reply.finished:
             reason = "tool_use" if reply.calls else {"stop": "end_turn", "length": "max_tokens"}[reply.ending]
             yield _typed("message_delta", delta={"stop_reason": reason}, usage={"output_tokens": TOKENS_OUT})

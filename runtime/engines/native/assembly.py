@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from typing import Any
 
-from pydantic_ai import Agent
+from pydantic_ai import Agent, Tool
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.models import Model
-from pydantic_ai.settings import ModelSettings
-from pydantic_ai.toolsets import AbstractToolset
 
 from ....actors.errors import RefusedError
 from ....actors.messages import Notice
@@ -17,8 +15,9 @@ from ....actors.policy import BUILT_IN_TOOLS, SKILLS, matches
 from ....actors.worker_messages import Mount
 from ...workspace.workspace import Workspace
 from ..engine import Link
-from . import file_tools, skills, tools
+from . import file_tools, tools
 from .guard import Guard
+from .skills import Skills
 
 _NO_LIMIT = 10**9
 
@@ -27,6 +26,7 @@ async def assemble(
     mount: Mount,
     link: Link,
     model: Model,
+    skills: Skills,
     output_type: Any,
     capabilities: Sequence[AbstractCapability[Any]],
     environment: dict[str, str],
@@ -34,36 +34,36 @@ async def assemble(
 ) -> Agent[Workspace, Any]:
     services, policy = mount.services, mount.permissions.policy
     capabilities = list(capabilities)
-    judged = {*(tool.name for tool in mount.delegation_tools), "search_tools"}
-    toolsets: list[AbstractToolset[Any]] = []
-    mcp_tools: list[str] = []
+    instructions = [mount.instructions, *skills.of_the_role()]
+    # These are mounted only where the policy lets them be, and it does not know them by name.
+    judged: list[Tool[Any]] = tools.delegation_tools(mount.delegation_tools, link)
+    judged_names = {"search_tools"}
+    if policy.permits(SKILLS):
+        instructions.append(skills.catalog())
+        judged += skills.tools(name_is_taken=any(each.defer_loading for each in capabilities))
+    mcp: list[Tool[Any]] = []
+    real_names: dict[str, str] = {}
     if services.mcp_servers:
-        from . import mcp_servers  # slow to import
+        from . import mcp_tools  # slow to import
 
-        toolsets, mcp_tools = await mcp_servers.connect(mount, environment, stack)
-    if services.skills and policy.permits(SKILLS):
-        capabilities += skills.capabilities(services.skills)
-        judged.update(skills.TOOLS)
+        found = await mcp_tools.connect(mount, link, environment, stack)
+        mcp, real_names = found.tools, found.real_names
+        instructions += found.instructions
     if services.code_mode and policy.allowed != () and not matches("run_code", policy.denied):
         capabilities.append(code_mode())
-        judged.add("run_code")
+        judged_names.add("run_code")
     if not services.extensions:  # an extension's tools are known only once a run has begun
-        _name_unknown_tools(
-            (*(policy.allowed or ()), *(each for each in policy.denied if "*" not in each)), mcp_tools, link
-        )
-    settings = ModelSettings(timeout=mount.stall_timeout_s, cache=True)
-    if thinking := mount.choice.thinking:
-        settings["thinking"] = False if thinking == "off" else thinking
+        named = (*(policy.allowed or ()), *(each for each in policy.denied if "*" not in each))
+        _name_unknown_tools(named, [*real_names, *real_names.values()], link)
+    guard = Guard(link, frozenset(judged_names | {tool.name for tool in judged}), real_names)
     return Agent(
         model,
         name="callboard",
         deps_type=Workspace,
-        instructions=mount.instructions,
+        instructions="\n\n".join(filter(None, instructions)),
         output_type=output_type,
-        model_settings=settings,
-        tools=[tools.BASH, *file_tools.TOOLS, *tools.delegation_tools(mount.delegation_tools, link)],
-        toolsets=toolsets,
-        capabilities=[*capabilities, Guard(link, frozenset(judged))],
+        tools=[*file_tools.TOOLS, tools.BASH, *judged, *mcp],
+        capabilities=[*capabilities, guard],
         retries={"tools": _NO_LIMIT, "output": 3},  # a model that fumbles its tools is bounded by max_turns
     )
 

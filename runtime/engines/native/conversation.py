@@ -15,9 +15,12 @@ from pydantic_ai.messages import (
     repair_messages,
 )
 
+from ....actors.briefing import Situation
 from ....actors.codec import encode
+from ....actors.model_text import NOTE_TAG
 from ....actors.worker_messages import Input
 from ...store import history
+from .requests.compaction import Task, text_of
 
 _INPUT = "callboard_input"
 
@@ -46,24 +49,36 @@ def _dump(messages: Sequence[ModelMessage]) -> bytes:
 
 class Conversation:
     def __init__(self, path: str, on_read: Callable[[int], None]) -> None:
-        self.messages = self._load(path)
+        self.messages: list[ModelMessage] = []
         self.answer = ""
+        self.first_situation: Situation | None = None
+        self.latest_situation: Situation | None = None
+        self.unsaved_situation: Situation | None = None
+        self._earlier: list[str] = []
+        self._current: list[str] = []
+        self._load(path)
         self._file, self._on_read = history.Appender(path), on_read
         self._saved_requests = 0
         """How many of the requests after the last response are in the file."""
 
-    @staticmethod
-    def _load(path: str) -> list[ModelMessage]:
-        messages: list[ModelMessage] = []
+    @property
+    def task(self) -> Task:
+        return Task(self._current, self._earlier)
+
+    def _load(self, path: str) -> None:
         for entry, position in history.read(path):
             try:
                 if isinstance(entry, history.ContextEntry):
-                    messages = ModelMessagesTypeAdapter.validate_json(bytes(entry.messages))
-                else:
-                    messages += ModelMessagesTypeAdapter.validate_json(b"[%b]" % entry.message)
+                    self.messages = ModelMessagesTypeAdapter.validate_json(bytes(entry.messages))
+                    continue
+                self.messages += ModelMessagesTypeAdapter.validate_json(b"[%b]" % entry.message)
             except ValueError as error:
                 raise history.damaged_entry(path, position, error) from None
-        return repair_messages(messages)  # a call that a kill left without a result gets one
+            if entry.source in ("prompt", "steer"):
+                self._earlier += _said_in(self.messages[-1])
+            self.first_situation = self.first_situation or entry.situation
+            self.latest_situation = entry.situation or self.latest_situation
+        self.messages = repair_messages(self.messages)  # a call that a kill left without a result gets one
 
     def begin_run(self, earlier: Sequence[ModelMessage]) -> None:
         self._saved_requests = len(_trailing_requests(earlier))
@@ -74,7 +89,11 @@ class Conversation:
             metadata = dict(request.metadata or {})
             number, source = metadata.pop(_INPUT, (None, None))
             if to_be_sent or source in (None, "prompt"):
-                self._file.append(history.MessageEntry(_one(replace(request, metadata=metadata or None)), source))
+                message = _one(replace(request, metadata=metadata or None))
+                self._file.append(history.MessageEntry(message, source, self.unsaved_situation))
+                self.unsaved_situation = None
+                if source in ("prompt", "steer"):
+                    self._current += _said_in(request)
                 if number is not None:
                     self._on_read(number)
             self._saved_requests += 1
@@ -95,6 +114,11 @@ class Conversation:
 
     def sync(self) -> None:
         self._file.sync()
+
+
+def _said_in(request: ModelMessage) -> list[str]:
+    texts = (text_of(part) for part in request.parts if isinstance(part, UserPromptPart))
+    return [text for text in texts if not text.startswith(NOTE_TAG)]
 
 
 def _one(message: ModelMessage) -> Raw:

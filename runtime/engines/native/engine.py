@@ -9,27 +9,36 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec.structs import replace
 from pydantic_ai import Agent, AgentRun, RunContext
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import AgentRunError, OutputTokenLimitExceeded, UserError
-from pydantic_ai.messages import ModelMessage, ModelResponse, PartDeltaEvent, PartStartEvent, TextPart, TextPartDelta
+from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, UserPromptPart
 from pydantic_ai.models import Model, ModelRequestContext
+from pydantic_ai.settings import ModelSettings
 from pydantic_ai.usage import UsageLimits
 from pydantic_ai.workspaces import LocalWorkspaceBackend
 
+from ....actors import briefing
+from ....actors.briefing import Situation
 from ....actors.errors import Error, RefusedError, describe, error_of, log_fault
-from ....actors.messages import Notice
+from ....actors.model_text import NOTE_TAG
 from ....actors.worker_messages import Input, ModelChoice, Mount, Read, Settled, SteerAnswer
+from ...workspace.situation import situation, uncommitted_changes
 from ...workspace.workspace import Workspace
 from .. import endings
 from ..engine import Link
-from . import extensions, file_tools, long_work, skills
+from . import extensions, file_tools, network
 from .assembly import assemble
+from .circles import Circles
 from .conversation import Conversation, request_for, tag
 from .meter import Meter
-from .model import build_model
+from .model import build_model, settings_for
 from .output import Structured, output_type
-from .retries import Retries, is_stall
+from .requests.faults import BrokenStreamError, StalledError
+from .requests.fitting import Fitting
+from .requests.steady_model import SteadyModel
+from .skills import Skills
 from .tools import without_provider_keys
 
 logger = logging.getLogger(__name__)
@@ -40,17 +49,24 @@ class _BeforeEachRequest(AbstractCapability[Any]):
     """The library's `Hooks` would do, but it also wraps every event and tool call."""
 
     hook: Callable[[list[ModelMessage]], Awaitable[None]]
+    settings: Callable[[], ModelSettings]
 
-    async def before_model_request(
+    async def process_history(self, ctx: RunContext[Any], messages: list[ModelMessage]) -> list[ModelMessage]:
+        await self.hook(messages)
+        return messages
+
+    async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        await self.hook(ctx.messages)
+        request_context.model_settings = self.settings() | (request_context.model_settings or {})
         return request_context
 
 
 class NativeEngine:
     _conversation: Conversation
     _agent: Agent[Workspace, Any]
+    _model: SteadyModel
+    _settings: ModelSettings
 
     def __init__(
         self, mount: Mount, link: Link, environment: dict[str, str], build: Callable[[str], Model] = build_model
@@ -60,7 +76,9 @@ class NativeEngine:
         self._workspace = Workspace(mount.directory, mount.permissions)
         self._shell = LocalWorkspaceBackend(mount.directory, env=self._environment)
         self._meter = Meter(mount, link)
-        self._retries = Retries(lambda cause: self._meter.doing(f"retrying after {cause}"))
+        self._skills = Skills(mount.services, self._workspace.judge, link)
+        self._circles = Circles()
+        self._notes: list[str] = []
         own_numbers = itertools.count(-1, -1)
         self._extensions = extensions.Extensions(
             link, lambda text: self._queue(Input(next(own_numbers), "prompt", text))
@@ -74,38 +92,79 @@ class NativeEngine:
         self._over = False
 
     async def mount(self) -> ModelChoice:
-        warnings.simplefilter(
-            "ignore"
-        )  # the library's advice is for programmers, and would land in the user's terminal
-        mount = self._mount
-        self._conversation = Conversation(mount.history, self._was_read)
-        for sight in file_tools.sights_in(self._conversation.messages):
+        warnings.simplefilter("ignore")  # the library's advice is for programmers, and would land in a terminal
+        network.prepare_environment()
+        mount, meter = self._mount, self._meter
+        conversation = self._conversation = Conversation(mount.history, self._was_read)
+        for sight in file_tools.sights_in(conversation.messages):
             self._workspace.files.sights.add(sight)
-        name, model = self._choose_model()
+        self._model = SteadyModel(self._first_model(), meter, mount.stall_timeout_s)
+        self._model.recall(conversation.messages)
         await extensions.load(self._extensions, mount.services.extensions)
         capabilities = [
-            _BeforeEachRequest(self._before_request),
+            _BeforeEachRequest(self._before_request, self._settings_now),
             *self._extensions.capabilities,
-            *long_work.capabilities(model, self._conversation.save_compaction),
-            self._retries.capability(),
+            Fitting(self._model, conversation, meter, self._stated_window, self._fall_back_after),
         ]
-        output = output_type(mount.output_schema, lambda: self._link.children_submitted > self._reports_taken)
-        self._agent = await assemble(mount, self._link, model, output, capabilities, self._environment, self._stack)
-        return ModelChoice(name, mount.choice.thinking)
+        output = output_type(mount.output_schema, self._may_answer_in_words)
+        mount = replace(mount, instructions=f"{mount.instructions}\n\n{self._situation().text()}")
+        self._agent = await assemble(
+            mount, self._link, self._model, self._skills, output, capabilities, self._environment, self._stack
+        )
+        return ModelChoice(meter.model, mount.choice.thinking)
 
-    def _choose_model(self) -> tuple[str, Model]:
-        own, fallback = self._mount.choice.model, self._mount.fallback
+    def _situation(self) -> Situation:
+        """As it was when the conversation began. What has changed since is a note, which keeps the cached prefix."""
+        conversation, now = self._conversation, situation(self._mount.directory)
+        if conversation.latest_situation is None:
+            conversation.unsaved_situation = replace(now, changes=uncommitted_changes(self._mount.directory))
+        elif now != replace(conversation.latest_situation, changes=None):
+            conversation.unsaved_situation = now
+            self._notes.append(f"{NOTE_TAG} This has changed.\n{now.text()}")
+        return conversation.first_situation or conversation.unsaved_situation or now
+
+    def _may_answer_in_words(self) -> bool:
+        return self._link.children_submitted > self._reports_taken or self._meter.budget.ending is not None
+
+    def _first_model(self) -> Model:
         try:
-            if own is None:
+            if self._mount.choice.model is None:
                 raise RefusedError("MODEL_UNAVAILABLE", "Its history names no model.")
-            return own, self._build(own)
+            return self._use(self._mount.choice.model)
         except RefusedError as refusal:
-            if fallback in (None, own):
-                raise
-            assert fallback
-            model = self._build(fallback)
-            self._link.send(Notice(f"It falls back to {fallback}. {refusal.message}"))
-            return fallback, model
+            if model := self._fallback(refusal.message):
+                return model
+            raise
+
+    def _fall_back_after(self, retired: Exception) -> bool:
+        with suppress(RefusedError):
+            if model := self._fallback(f"{self._meter.model} seems to be retired: {str(retired)[:300]}"):
+                self._model.change_to(model)
+                return True
+        return False
+
+    def _fallback(self, why: str) -> Model | None:
+        name = self._mount.fallback
+        if name is None or name == self._meter.model:
+            return None
+        model = self._use(name)
+        self._meter.notify(f"It falls back to {name}. {why}")
+        return model
+
+    def _use(self, name: str) -> Model:
+        model = self._build(name)
+        self._meter.model = name
+        self._settings, notice = settings_for(model, self._mount.choice.thinking)
+        if notice:
+            self._meter.notify(notice)
+        return model
+
+    def _stated_window(self) -> int | None:
+        return self._mount.context_windows.get(self._meter.model or "")
+
+    def _settings_now(self) -> ModelSettings:
+        only_words = self._meter.budget.ending and self._mount.output_schema is None
+        return self._settings | {"tool_choice": "none"} if only_words else self._settings
 
     async def take(self, given: Input) -> None:
         if given.source == "report":
@@ -139,11 +198,7 @@ class NativeEngine:
     async def _rewrite(self, given: Input) -> Input | None:
         assert given.source != "report"
         text = await extensions.run_hooks(self._extensions, given.text, given.source)
-        return (
-            None
-            if text is None
-            else Input(given.number, given.source, skills.expand(text, self._mount.services.skills))
-        )
+        return None if text is None else replace(given, text=self._skills.expand(text))
 
     def _queue(self, given: Input) -> None:
         self._unread[given.number] = given
@@ -194,49 +249,37 @@ class NativeEngine:
                 for given in self._unread.values():
                     run.enqueue(request_for(given))
                 async for node in run:
-                    if Agent.is_model_request_node(node):
-                        if response is None:
-                            conversation.begin_run(run.all_messages())
-                            tag(node.request, first)
-                        await self._stream(node, run)
+                    if Agent.is_model_request_node(node) and response is None:
+                        conversation.begin_run(run.all_messages())
+                        tag(node.request, first)
                     elif Agent.is_call_tools_node(node):
                         response = node.model_response
                         self._accept(response)
         except OutputTokenLimitExceeded:
             return Settled("incomplete", conversation.answer, endings.CUT_SHORT)
         finally:
+            unfinished = self._meter.reply.so_far
             ended, self._run = self._run, None
             if ended:
                 conversation.messages = ended.all_messages()
                 conversation.save_requests(conversation.messages, to_be_sent=False)
+                conversation.save_partial_text(unfinished)
         assert run.result and response
         return self._outcome(run.result.output, response)
 
     async def _before_request(self, messages: list[ModelMessage]) -> None:
         await self._meter.begin_turn()
+        self._workspace.files.sights.arrived()
+        if self._meter.budget.ending:
+            self._notes.append(briefing.LAST_REQUEST)
+        elif self._circles.is_closed_by(messages):
+            self._notes.append(briefing.IN_CIRCLES)
+        if self._notes:
+            request = messages[-1]
+            assert isinstance(request, ModelRequest)
+            request.parts = [*request.parts, *map(UserPromptPart, self._notes)]
+            self._notes.clear()
         self._conversation.save_requests(messages, to_be_sent=True)
-        self._retries.new_request()
-
-    async def _stream(self, node: Any, run: AgentRun[Workspace, Any]) -> None:
-        pieces: list[str] = []
-        try:
-            async with node.stream(run.ctx) as events:
-                async for event in events:
-                    match event:
-                        case PartStartEvent(part=TextPart(content=text)):
-                            pass
-                        case PartDeltaEvent(delta=TextPartDelta(content_delta=text)):
-                            pass
-                        case _:
-                            continue
-                    pieces.append(text)
-                    self._meter.wrote(text)
-                whole = events.response.state == "complete"
-            if not whole:
-                raise RefusedError("MODEL_ERROR", "The model's stream broke off before its end.")
-        except BaseException:
-            self._conversation.save_partial_text("".join(pieces))
-            raise
 
     def _accept(self, response: ModelResponse) -> None:
         self._conversation.save_response(response)
@@ -244,6 +287,8 @@ class NativeEngine:
 
     def _outcome(self, output: object, response: ModelResponse) -> Settled:
         answer = self._conversation.answer
+        if over_budget := self._meter.budget.ending:
+            return Settled("incomplete", answer, over_budget, output.value if isinstance(output, Structured) else None)
         if isinstance(output, Structured):
             return Settled("completed", answer, output=output.value)
         if response.finish_reason == "length":
@@ -254,9 +299,9 @@ class NativeEngine:
 
     def _ending_for(self, failure: Exception) -> Settled:
         error = error_of(failure)
-        if is_stall(failure):
+        if isinstance(failure, StalledError):
             error = endings.stalled(self._mount.stall_timeout_s)
-        elif isinstance(failure, AgentRunError):
+        elif isinstance(failure, AgentRunError | BrokenStreamError):
             cause = (
                 f" ({describe(failure.__cause__)})" if failure.__cause__ and "status_code" not in str(failure) else ""
             )

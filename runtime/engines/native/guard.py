@@ -4,20 +4,24 @@ import json
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pydantic_ai import RunContext
+from pydantic_ai import RunContext, ToolReturn
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.exceptions import ToolFailed
-from pydantic_ai.messages import ToolCallPart
+from pydantic_ai.messages import ToolCallPart, is_multi_modal_content
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.tools import ToolDefinition
 
 from ....actors.codec import encodable
 from ....actors.errors import describe
+from ....actors.model_text import shortened
 from ....actors.policy import BUILT_IN_TOOLS, DELEGATE, SKILLS
 from ...workspace.directory import WorkspaceError
 from ...workspace.workspace import Workspace
 from ..engine import Link
 from . import skills
+
+MAX_RESULT_CHARS = 60_000
+"""Above what `read` gives at once, so that its hint on how to go on is never cut off."""
 
 
 @dataclass
@@ -25,12 +29,14 @@ class Guard(AbstractCapability[Workspace]):
     link: Link
     already_judged: frozenset[str]
     """Tools that are mounted only where the policy lets them be, and that it does not know by name."""
+    real_names: dict[str, str]
+    """Of MCP tools, by the names that the model knows."""
 
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="innermost")  # so that it judges the arguments that will really be used
 
     def _permits(self, ctx: RunContext[Workspace], tool: str) -> bool:
-        return tool in self.already_judged or not ctx.deps.judge.role_refusal(tool)
+        return tool in self.already_judged or not ctx.deps.judge.role_refusal(self.real_names.get(tool, tool), tool)
 
     async def prepare_tools(self, ctx: RunContext[Workspace], tool_defs: list[ToolDefinition]) -> list[ToolDefinition]:
         return [tool for tool in tool_defs if self._permits(ctx, tool.name)]
@@ -56,9 +62,10 @@ class Guard(AbstractCapability[Workspace]):
     async def before_tool_execute(
         self, ctx: RunContext[Workspace], *, call: ToolCallPart, tool_def: ToolDefinition, args: dict[str, Any]
     ) -> dict[str, Any]:
-        tool, judge = call.tool_name, ctx.deps.judge
-        refusal = None if tool in self.already_judged else judge.role_refusal(tool)
-        verdict = refusal or judge.call(*_as_rules_name_it(tool, args))
+        name, judge = call.tool_name, ctx.deps.judge
+        tool = self.real_names.get(name, name)
+        refusal = None if name in self.already_judged else judge.role_refusal(tool, name)
+        verdict = refusal or judge.call(*_as_rules_name_it(tool, args), shown_as=name)
         if verdict.effect == "deny":
             raise ToolFailed(encodable(f"Not run, because {verdict.because}."))
         if verdict.name:
@@ -72,13 +79,28 @@ class Guard(AbstractCapability[Workspace]):
     async def after_tool_execute(
         self, ctx: RunContext[Workspace], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any, result: Any
     ) -> Any:
-        return encodable(result) if isinstance(result, str) else result
+        if "run_code" in self.already_judged:  # the model's program has the result at once
+            ctx.deps.files.sights.arrived()
+        return _bounded(result)
 
     async def on_tool_execute_error(
         self, ctx: RunContext[Workspace], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any, error: Exception
     ) -> Any:
         """A broken tool is the model's problem, and does not end its run."""
         raise ToolFailed(encodable(str(error) if isinstance(error, WorkspaceError) else describe(error)))
+
+
+def _bounded(result: Any) -> Any:
+    if isinstance(result, list) and any(map(is_multi_modal_content, result)):
+        return [item if is_multi_modal_content(item) else _bounded(item) for item in result]
+    if isinstance(result, ToolReturn):
+        return replace(result, return_value=_bounded(result.return_value))
+    if is_multi_modal_content(result):
+        return result
+    text = result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=repr)
+    if len(text) > MAX_RESULT_CHARS:
+        return encodable(shortened(text, MAX_RESULT_CHARS // 2))
+    return encodable(result) if isinstance(result, str) else result
 
 
 def _as_rules_name_it(tool: str, args: dict[str, Any]) -> tuple[str, str | None]:

@@ -17,7 +17,7 @@ class Structured:
     value: Any
 
 
-def output_type(schema: dict[str, Any] | None, waiting_for_children: Callable[[], bool]) -> Any:
+def output_type(schema: dict[str, Any] | None, may_answer_in_words: Callable[[], bool]) -> Any:
     if schema is None:
         return [str, None]  # without `None`, an empty reply is asked for again, and is not reported as one
     wrapped = schema.get("type", "object") != "object" or not schema.keys() & {"type", "properties"}
@@ -34,12 +34,12 @@ def output_type(schema: dict[str, Any] | None, waiting_for_children: Callable[[]
         return Structured(result["value"] if wrapped else result)
 
     def from_text(text: str) -> Structured | str:
-        if waiting_for_children():
-            return text
         bare = text.strip().removeprefix("```json").strip("`")
         try:
             return from_call(adapter.validate_json(f'{{"value": {bare}}}' if wrapped else bare))
         except ValidationError as error:
+            if may_answer_in_words():
+                return text
             raise ModelRetry(f"Give your result by calling {tool}. {error.errors()[0]['msg']}") from None
 
     description = "Give your final result. This ends your task."

@@ -18,8 +18,10 @@ from ....actors.policy import ToolPolicy
 from ....actors.worker_messages import Forecast, FromWorker, Input, ModelChoice, Mount, Services, Settled
 from ..engine import Link
 from .assembly import code_mode
+from .chat_streams import TidyingClient
 from .engine import NativeEngine
-from .model import build_model, built_ahead, tls_context
+from .model import build_model, built_ahead
+from .network import tls_context
 
 logger = logging.getLogger(__name__)
 
@@ -74,7 +76,7 @@ def prepare(forecast: Forecast, scratch: str | None = None) -> None:
                 infer_provider_class(provider)  # not built: its client may go looking for credentials
     importlib.import_module("jsonschema")  # for structured results
     if forecast.mcp:
-        importlib.import_module(".mcp_servers", __package__)
+        importlib.import_module(".mcp_tools", __package__)
     if forecast.code_mode:
         with suppress(RefusedError):
             code_mode()
@@ -90,7 +92,7 @@ def _answer(request: httpx2.Request) -> httpx2.Response:
 
 
 def _model_in_memory(name: str) -> Model:
-    client = httpx2.AsyncClient(transport=httpx2.MockTransport(_answer), trust_env=False)
+    client = TidyingClient(transport=httpx2.MockTransport(_answer), trust_env=False)
     return build_model(name, api_key="rehearsal", base_url="http://rehearsal.invalid", http_client=client)
 
 

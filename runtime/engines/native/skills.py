@@ -1,41 +1,81 @@
-"""Skills: offered to the model, and expanded where a prompt or steer starts with `/name` or `/skill:name`."""
+"""Skills: offered to the model, and expanded where a prompt or steer starts with `/name` or `/skill:name`.
+
+A skill's text arrives as a tool's result and not among the instructions, so that loading one keeps the cached prefix.
+"""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic_ai import RunContext
-from pydantic_ai.capabilities import AbstractCapability, Capability
+from pydantic_ai import Tool
 from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai_harness.skills import SkillDefinition
 
-from ....actors.worker_messages import Skill
-from ...workspace.workspace import Workspace
+from ....actors.messages import Notice
+from ....actors.worker_messages import Services, Skill
+from ...workspace.permissions.judge import Judge
+from ..engine import Link
 
-TOOLS = ("load_capability", "read_skill_file")
+_LOAD, _LOAD_BESIDE_EXTENSIONS, _READ = TOOLS = ("load_capability", "load_skill", "read_skill_file")
 ID_PREFIX = "skill-"
 _PAGE_CHARS = 50_000
 _COMMAND = re.compile(r"/(?:skill:)?(\S+)\s*(.*)", re.DOTALL)
 
 
-def _render(skill: Skill, arguments: str | None = None) -> str:
-    definition = SkillDefinition(
-        name=skill.name, description=skill.description, body=skill.body, path=skill.path, ignored_behavioral_fields=()
-    )
-    return definition.render(arguments)
+class Skills:
+    def __init__(self, services: Services, judge: Judge, link: Link) -> None:
+        self._services, self._judge, self._link = services, judge, link
+        self._by_name = {skill.name: skill for skill in services.skills}
+        self._offered = {name: skill for name, skill in self._by_name.items() if skill.for_model}
 
+    def expand(self, text: str) -> str:
+        command = _COMMAND.fullmatch(text)
+        skill = self._by_name.get(command[1]) if command else None
+        return self._loaded(skill, command[2]) if command and skill and skill.for_user else text
 
-def expand(text: str, skills: Sequence[Skill]) -> str:
-    command = _COMMAND.fullmatch(text)
-    return next((_render(skill, command[2]) for skill in skills if command and skill.name == command[1]), text)
+    def of_the_role(self) -> list[str]:
+        """The text of those that the role wants from the start."""
+        wanted = self._services.preloaded_skills
+        if missing := [name for name in wanted if name not in self._by_name]:
+            self._link.send(Notice(f"Its role names skills that are not here: {', '.join(missing)}."))
+        return [self._loaded(self._by_name[name]) for name in wanted if name in self._by_name]
 
+    def catalog(self) -> str:
+        lines = [f"- {ID_PREFIX}{name}: {skill.description}" for name, skill in self._offered.items()]
+        return "\n".join(["# Skills", "When one fits your task, load it first.", *lines]) if lines else ""
 
-def capabilities(skills: Sequence[Skill]) -> list[AbstractCapability[Any]]:
-    """The model sees each one's description, and loads the rest when it wants to."""
-    offered = {skill.name: skill for skill in skills if skill.for_model}
+    def tools(self, *, name_is_taken: bool) -> list[Tool[Any]]:
+        """The library has a tool of the same name, if an extension brings a capability that loads on demand."""
+        load = Tool(self._load, name=_LOAD_BESIDE_EXTENSIONS if name_is_taken else _LOAD)
+        return [load, Tool(self._read_file, name=_READ)] if self._offered else []
 
-    def read_skill_file(ctx: RunContext[Workspace], skill: str, path: str, offset: int = 0) -> str:
+    def _loaded(self, skill: Skill, arguments: str | None = None) -> str:
+        self._judge.restrict(skill.rules)
+        if skill.not_honoured:
+            self._link.send(Notice(f"{skill.path}: Callboard does not honour {', '.join(skill.not_honoured)}."))
+        definition = SkillDefinition(
+            name=skill.name,
+            description=skill.description,
+            body=skill.body,
+            path=skill.path,
+            ignored_behavioral_fields=(),
+        )
+        return definition.render(arguments)
+
+    def _find(self, name: str) -> Skill:
+        if skill := self._offered.get(name.removeprefix(ID_PREFIX)) or self._offered.get(name):
+            return skill
+        raise ToolFailed(f"There is no skill {name!r}.")
+
+    def _load(self, id: str) -> str:
+        """Read the instructions of one of the listed skills.
+
+        Args:
+            id: The skill, as it is listed.
+        """
+        return self._loaded(self._find(id))
+
+    def _read_file(self, skill: str, path: str, offset: int = 0) -> str:
         """Read a file that comes with a skill.
 
         Args:
@@ -43,20 +83,11 @@ def capabilities(skills: Sequence[Skill]) -> list[AbstractCapability[Any]]:
             path: The file, relative to the skill's directory.
             offset: The character to start from.
         """
-        if skill not in offered:
-            raise ToolFailed(f"There is no skill {skill!r}.")
-        folder = Path(offered[skill].path).parent.resolve()
+        folder = Path(self._find(skill).path).parent.resolve()
         file = (folder / path).resolve()
         if not (file.is_relative_to(folder) and file.is_file()):
             raise ToolFailed(f"The skill has no file {path!r}.")
-        if obstacle := ctx.deps.judge.obstacle_to_reading(str(file)):
+        if obstacle := self._judge.obstacle_to_reading(str(file)):
             raise ToolFailed(f"Not read, because {obstacle}.")
         text, end = file.read_text(encoding="utf-8-sig"), offset + _PAGE_CHARS
         return text[offset:end] + (f"\n[There is more, from offset {end}.]" if len(text) > end else "")
-
-    # The prefix keeps a skill from taking the id of one of the library's own capabilities.
-    loadable: list[AbstractCapability[Any]] = [
-        Capability(id=ID_PREFIX + name, description=skill.description, instructions=_render(skill), defer_loading=True)
-        for name, skill in offered.items()
-    ]
-    return [*loadable, Capability(tools=[read_skill_file])] if offered else []

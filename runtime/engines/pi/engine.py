@@ -15,6 +15,7 @@ from ....actors.worker_messages import Input, ModelChoice, Mount, Read, Settled,
 from ...store import history
 from ...store.files import naming, open_private
 from ...store.pi_history import Message
+from ...workspace.situation import situation
 from .. import endings, turns
 from ..engine import Link
 from . import flags, program
@@ -206,7 +207,8 @@ class PiEngine:
             case "hello":
                 self._version = request["version"]
                 mount, restricted = self._mount, self._policy != ToolPolicy()
-                return {"tools": mount.delegation_tools, "instructions": mount.instructions, "restricted": restricted}
+                instructions = f"{mount.instructions}\n\n{situation(mount.directory).text()}"
+                return {"tools": mount.delegation_tools, "instructions": instructions, "restricted": restricted}
             case "call_tool":
                 result = await self._link.delegate(request["tool"], request["arguments"])
                 return {"text": result.text, "code": result.code}

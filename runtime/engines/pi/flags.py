@@ -53,7 +53,7 @@ def _as_in_mcp_names(pattern: str) -> str:
 
 def for_mount(mount: Mount, *, has_messages: bool) -> list[str]:
     flags = ["--mode", "rpc", "--session", mount.history, "--extension", str(FOLDER / "subagent.js")]
-    if not has_messages:  # otherwise Pi restores the history's own
+    if mount.changes_model or not has_messages:  # otherwise Pi restores the history's own
         flags += ["--model", mount.choice.model] if mount.choice.model else []
         flags += ["--thinking", mount.choice.thinking] if mount.choice.thinking else []
     if mount.trusted is not None:

@@ -154,11 +154,11 @@ class WindowApp(App[RefusedError | None]):
 
     async def _handle(self, event: messages.Event) -> None:
         match event:
-            case messages.Text(piece):
-                await self.chat.stream(piece)
+            case messages.Text(piece, replaces):
+                await self.chat.stream(piece, replaces)
             case messages.Progress(activity=activity, model=model):
                 self.replying, self._activity, self._model = True, activity, model
-                if activity != "writing":
+                if activity != "writing" and not activity.startswith("retrying"):
                     self.chat.end_stream()
             case messages.Report(name, text=text, unread_steers=unread):
                 own = [steer for steer in unread if (name, steer) in self._own_steers]

@@ -141,11 +141,13 @@ class TranscriptView(VerticalScroll):
     def note(self, text: str) -> None:
         self.mount(Static(plain(text), classes="note"))
 
-    async def stream(self, piece: str) -> None:
+    async def stream(self, piece: str, replaces: int) -> None:
         if self._live is None:
             self.catch_up()
             self._live = markdown("")
             await self.mount(self._live)
+        if replaces:
+            await self._live.update(self._live.source[:-replaces])
         if self._live.source.count("\n") > _MOST_MARKDOWN_LINES:
             await self._live.update("…\n\n")  # it is all there once it is saved
         await self._live.append(inert(piece))

@@ -30,6 +30,10 @@ _WRAPPERS = {
 }
 
 
+class Glob(str):
+    """A word that bash expands to file names."""
+
+
 @dataclass
 class CommandLine:
     commands: list[Words] = field(default_factory=list)
@@ -81,6 +85,8 @@ def _add_command(line: CommandLine, node: Node, source: bytes, nesting: int) -> 
         line.wrapped.append(inner)
         if inner[0] == "eval" or (inner[0] in _SHELLS and any(re.fullmatch(r"-\w*c\w*", w or "") for w in inner)):
             _add_script(line, inner[1:], nesting)
+        elif inner[0] in _SHELLS and all(word and word.startswith("-") for word in inner[1:]):
+            line.wrapped.append((None,))  # it runs its input
 
 
 def _wrapped(words: Words) -> Iterator[Words]:
@@ -90,6 +96,28 @@ def _wrapped(words: Words) -> Iterator[Words]:
         for start in range(min(len(words), 32) if is_wrapper else 1):
             program = words[start]
             yield program and os.path.basename(program), *words[start + 1 :]
+
+
+def run_by(command: Words) -> Words | None:
+    """The command that this one is only a way to run, if there is one. It is unknown for a shell's script."""
+    program, *rest = (word or "" for word in command)
+    if program == "find":
+        start = next((at + 1 for at, word in enumerate(rest) if re.fullmatch("-(exec|ok)(dir)?", word)), None)
+        return (
+            None
+            if start is None
+            else (None,)
+            if len(re.findall("-(exec|ok)", " ".join(rest))) > 1
+            else (*rest[start:],)
+        )
+    if program in _WRAPPERS:
+        start = next((at for at, word in enumerate(rest) if not re.match(r"-|\d|\{\}", word)), None)
+        return None if start is None else (*rest[start:],)
+    return (
+        (None,)
+        if program == "eval" or (program in _SHELLS and any(re.fullmatch(r"-\w*c\w*", w) for w in rest))
+        else None
+    )
 
 
 def _add_script(line: CommandLine, words: Words, nesting: int) -> None:
@@ -123,10 +151,12 @@ def _word(node: Node) -> str | None:
             return None
         waiting += part.children
     unquoted = re.sub(r"""'[^']*'|"(\\.|[^"\\])*"|\\.""", "", text, flags=re.DOTALL)
-    if re.search(r"[$`]|\{.*(,|\.\.).*\}", unquoted) or re.search(r'"[^"]*(\\\n|[$`][\w({\[@*#?!$-])', text):
+    if re.search(r"[$`]|^~[+-]|\[[:=.]|\{.*(,|\.\.).*\}", unquoted) or re.search(
+        r'"[^"]*(\\\n|[$`][\w({\[@*#?!$-])', text
+    ):
         return None
     try:
         (word,) = shlex.split(text)
     except ValueError:
         return None
-    return word
+    return Glob(word) if re.search(r"[*?\[]", unquoted) else word

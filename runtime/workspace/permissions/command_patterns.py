@@ -35,7 +35,7 @@ def covers(scope: str, command: Words) -> bool:
 def restricts(scope: str, command: Words) -> Literal["yes", "maybe", "no"]:
     """It may, if the command has the rule's words among others, as `git -C . push` has, or has unknown ones."""
     words, is_open = _words(scope)
-    if not words or covers(scope, command):
+    if not words or covers(scope, command) or _spells(scope, " ".join(word or "" for word in command)):
         return "yes"
     known = command[: command.index(None)] if None in command else command
     if is_open and covers(scope, known):
@@ -53,6 +53,21 @@ def restricts(scope: str, command: Words) -> Literal["yes", "maybe", "no"]:
     rest = iter(command[1:])
     has_them_all = all(any(fnmatchcase(word or "", _glob(wanted)) for word in rest) for wanted in words[1:])
     return "maybe" if has_them_all and (is_open or len(command) == len(words)) else "no"
+
+
+def restricts_line(scope: str, text: str) -> bool:
+    """Such as `curl * | sh`, which is about more than one command."""
+    around = "*" if re.search(r"[|;&<>]", scope) else ""
+    return _spells(re.sub(r"\s*([|;&<>])\s*", r"\1", f"{around}{scope}"), re.sub(r"\s*([|;&<>])\s*", r"\1", text))
+
+
+def _spells(scope: str, text: str) -> bool:
+    return fnmatchcase(" ".join(text.split()), _glob(" ".join(scope.replace(":*", " *").split())))
+
+
+def is_bare(scope: str) -> bool:
+    """It names a program and nothing of its arguments."""
+    return len(_words(scope)[0]) == 1
 
 
 def is_whole_line(scope: str, text: str) -> bool:

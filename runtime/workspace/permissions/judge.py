@@ -18,11 +18,12 @@ from ....actors.permissions import Effect, Permissions, Rule
 from ....actors.policy import READING_TOOLS, WRITING_TOOLS, matches
 from ....actors.worker_messages import Approval
 from . import command_lines, command_patterns, path_patterns, secrets
-from .command_lines import CommandLine
+from .command_lines import CommandLine, Glob
 from .places import Places, is_within
 
 _FILE_TOOLS = (*READING_TOOLS, *WRITING_TOOLS)
 _OPEN_NO_FILE = ("echo", "printf", "ls", "test", "stat", "cd")
+_CHANGE_FILES = ("rm", "mv", "tee", "truncate", "chmod", "chown", "touch", "shred", "unlink")
 _MOST_PATHS = 10_000
 _SECRET = "it may hold a secret"
 
@@ -54,26 +55,39 @@ _FREE = Verdict("allow", "it needs no approval")
 class Judge:
     def __init__(self, directory: str, permissions: Permissions) -> None:
         self._permissions, self.places = permissions, Places(directory, permissions)
-        self._rules = [
-            rule
-            for rule in permissions.rules
-            if not (rule.effect == "allow" and rule.imported and permissions.approve == "none")
-        ]
+        self._rules = permissions.rules_in_force
         self._path_pattern = cache(self._compile)
 
-    def call(self, tool: str, subject: str | None = None) -> Verdict:
-        """`subject` is the call's command line, path, role or skill, for the tools that have one."""
+    def restrict(self, rules: Iterable[Rule]) -> None:
+        """From now on, as a skill does when it is loaded."""
+        self._rules += rules
+
+    def call(self, tool: str, subject: str | None = None, *, shown_as: str | None = None) -> Verdict:
+        """`subject` is the call's command line, path, role or skill. `shown_as` is the model's name for the tool."""
         if tool in _FILE_TOOLS:
             return self._file_call(tool, subject or ".")
         if tool == "bash":
             return self._command_line(subject or "")
-        rules = [rule for rule in self._rules if matches(tool, (rule.tool,)) and _names(rule, subject)]
+        about_it = (
+            rule for rule in self._rules if matches(tool, (rule.tool,)) or matches(shown_as or tool, (rule.tool,))
+        )
+        rules = [rule for rule in about_it if _names(rule, subject)]
         if tool.startswith("mcp__"):
             return self._restriction(rules) or self._approval("an MCP tool can do anything", rules, tool)
         return self._restriction(rules) or _FREE
 
-    def role_refusal(self, tool: str) -> Verdict | None:
-        return None if self._permissions.policy.permits(tool) else Verdict("deny", f"your role may not use {tool}")
+    def role_refusal(self, tool: str, shown_as: str) -> Verdict | None:
+        return (
+            None
+            if self._permissions.policy.permits(tool, shown_as)
+            else Verdict("deny", f"your role may not use {tool}")
+        )
+
+    def tools_ruled_out(self) -> list[str]:
+        """For an engine that can keep from a whole tool, but not from a part of one."""
+        rules = [rule for rule in self._rules if rule.effect == "deny"]
+        whole = [rule for rule in rules if not rule.scope or rule.tool in ("subagent", "skill")]
+        return [*(rule.tool for rule in whole), *(t for t in _FILE_TOOLS if any(_binds_file_tool(r, t) for r in whole))]
 
     def unconfined_child(self, engine: str) -> Verdict:
         """Starting or asking a subagent with these permissions, on an engine that asks for no approval."""
@@ -83,7 +97,7 @@ class Judge:
             could_break_it = (*_FILE_TOOLS, "bash", "subagent") if is_about_files else ("bash", "subagent")
             applies = is_about_files or matches("bash", (rule.tool,))
             if rule.effect == "deny" and rule.scope and applies and any(map(policy.permits, could_break_it)):
-                return Verdict("deny", f"the {engine} engine cannot honour {rule}")
+                return Verdict("deny", f"the {engine} engine cannot honour {rule}", by_rule=True)
         asking = (rule for rule in self._rules if rule.effect == "ask" and policy.permits(rule.tool))
         return self._restriction(asking) or self._approval(f"the {engine} engine asks before nothing that it does", ())
 
@@ -201,11 +215,15 @@ class Judge:
         certain, possible = [], []
         for rule in (rule for rule in rules if rule.effect != "allow"):
             answers = {command_patterns.restricts(rule.scope or "", each) for each in (*line.commands, *line.wrapped)}
-            if not rule.scope or "yes" in answers or command_patterns.is_whole_line(rule.scope, text):
+            if not rule.scope or "yes" in answers or command_patterns.restricts_line(rule.scope, text):
                 certain.append(rule)
             elif "maybe" in answers or not line.is_readable:
                 possible.append(rule)
         on_files = [self._path(tool, *paths) for tool, paths in self._files_named(line)]
+        if not line.is_plain:  # a path may be put together as it runs, from any word of the text
+            words = {word.lstrip("/") for word in re.findall(r"[\w.@/-]+", re.sub(r"\$\w+", " ", text))}
+            mentioned = (self.places.resolve(word) for word in words if os.path.lexists(f"{self.places.top}/{word}"))
+            possible += (rule for paths in mentioned for rule in self._rules_for_path("read", *paths) if rule.scope)
         restrictions = (self._restriction(certain), *on_files, self._restriction(possible, certain=False))
         held_back = sorted((each for each in restrictions if each and each.effect != "allow"), key=_strictest_first)
         allowing = [rule for rule in rules if rule.effect == "allow"]
@@ -224,11 +242,14 @@ class Judge:
         if line.writes or any(not is_within(self.places.resolve(path)[1], self.places.top) for path in line.reads):
             return "it redirects to or from a file", [], exact
         covering = []
-        for command in line.commands:
+        waiting = list(line.commands)
+        for command in waiting:
             rule = next((rule for rule in allowing if command_patterns.covers(rule.scope or "", command)), None)
             if rule is None:
                 return f"no allow rule covers `{' '.join(word or '' for word in command)[:200]}`", [], exact
             covering.append(rule)
+            if command_patterns.is_bare(rule.scope or "") and (inner := command_lines.run_by(command)):
+                waiting.append(inner)
         return "", covering, exact
 
     def _files_named(self, line: CommandLine) -> Iterator[tuple[str, tuple[str, str]]]:
@@ -237,14 +258,18 @@ class Judge:
         for command in line.commands:
             if command[:1] == ("cd",) and command[-1] and len(folders) < 8:
                 folders.append(self.places.resolve(os.path.expanduser(command[-1]), folders[-1])[1])
-        opening = (command for command in line.wrapped if command[0] not in _OPEN_NO_FILE)
-        words = {part for each in opening for word in each[1:] if word for part in (word, *re.split("[=:@]", word)[1:])}
-        named = [*(("read", word) for word in (*sorted(words), *line.reads)), *(("write", w) for w in line.writes)]
+        named = [*(("read", word) for word in line.reads), *(("write", word) for word in line.writes)]
+        for program, *words in (command for command in line.wrapped if command[0] not in _OPEN_NO_FILE):
+            in_place = program in ("sed", "perl") and any(re.match(r"-\w*i|--in-place", word or "") for word in words)
+            tool = "write" if in_place or program in _CHANGE_FILES else "read"
+            named += ((tool, part) for word in words if word for part in (word, *re.split("[=:@]", word)[1:]))
         for folder in folders:
             for tool, word in named:
                 path = os.path.expanduser(word.replace("\0", ""))
-                found = islice(glob.iglob(path, root_dir=folder), _MOST_PATHS) if tool == "read" and path else [path]
-                yield from ((tool, self.places.resolve(each, folder)) for each in found if each)
+                found = islice(glob.iglob(path, root_dir=folder), _MOST_PATHS) if isinstance(word, Glob) else [path]
+                for each in found:
+                    if each and (word in line.writes or os.path.lexists(os.path.join(folder, each))):
+                        yield tool, self.places.resolve(each, folder)
 
 
 def _strictest_first(verdict: Verdict) -> bool:

@@ -8,24 +8,26 @@ from fnmatch import translate
 from ..text import HEAD_BYTES
 
 _NAMES = (
-    *(".env", ".env.*", ".env-*", ".env_*", ".envrc", "*.env", ".dev.vars", ".flaskenv"),
+    *(".env", ".env[!a-z]*", ".envrc*", "*.env", "*.env~", ".dev.vars", ".flaskenv"),
     *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", "*.pem", "*.key", "*.ppk", "*.p8", "*.p12", "*.pfx"),
     *("*.jks", "*.keystore", "*.kdbx", "*.ovpn", "*.tfstate", "*.tfstate.backup", "*.tfvars", "*.tfvars.json"),
     *(".netrc", "_netrc", ".npmrc", ".pypirc", ".pgpass", ".my.cnf", ".htpasswd", ".git-credentials", ".s3cfg"),
-    *(".vault-token", ".dockercfg", ".terraformrc", ".mcp.json", ".secrets", "kubeconfig", "*.kubeconfig"),
+    *(".vault-token", ".dockercfg", ".terraformrc", ".mcp.json", "mcp.json", ".secrets", "kubeconfig", "*.kubeconfig"),
     *("credentials", ".credentials.json", "client_secret*.json", "service-account*.json", "service_account*.json"),
     *(f"{stem}.{kind}" for stem in ("secret", "secrets", "credentials") for kind in ("json", "yaml", "yml", "toml")),
 )
 _NAME = re.compile("|".join(map(translate, _NAMES)), re.IGNORECASE)
-_HARMLESS_NAME = re.compile(r"(^|[._-])(example|sample|template|tmpl|tpl|dist)s?([._-]|$)|\.pub$", re.IGNORECASE)
+_HARMLESS_NAME = re.compile(
+    r"(^|[._-])(example|sample|template|tmpl|tpl|dist)s?(\.(env|json|md|txt))?$|\.pub$", re.IGNORECASE
+)
 _PLACE = re.compile(
     r"/(\.(ssh|aws|gnupg|azure|kube|secrets|password-store)|\.config/(gh|gcloud|rclone))(/|$)"
-    r"|/\.git/((modules|worktrees)/.*/)?(config|config\.worktree|credentials)$"
-    r"|/(\.docker/config\.json|\.claude/settings\.local\.json|\.codex/auth\.json|\.pi/agent/auth\.json)$",
+    r"|/\.git/((modules|worktrees)/.*/)?(config|config\.worktree|credentials|FETCH_HEAD|logs/.*)$"
+    r"|/(\.docker/config\.json|\.claude/settings(\.local)?\.json|\.codex/auth\.json|\.pi/agent/auth\.json)$",
     re.IGNORECASE,
 )
 # A line of the key itself must follow, or every program that parses keys would count as one.
-_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY( BLOCK)?-----(\s|\\[nr])+([\w-]+: |[A-Za-z0-9+/]{16})")
+_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY( BLOCK)?-----([\s\x22\x27+,]|\\[nr])+([\w-]+: |[A-Za-z0-9+/]{16})")
 
 
 def is_template(name: str) -> bool:
