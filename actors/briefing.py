@@ -12,7 +12,7 @@ AS_SUBAGENT = (
     "questions while you work."
 )
 LAST_REQUEST = (
-    f"{NOTE_TAG} The budget for this task ends with your next reply, so call no more tools. Give your answer now: what "
+    f"{NOTE_TAG} The budget for this task ends with your next reply, so do no more work. Give your answer now: what "
     "you have done and found, and what is left."
 )
 IN_CIRCLES = (

@@ -6,46 +6,45 @@ from dataclasses import dataclass
 
 from .errors import RefusedError
 from .mailbox import Ref
-from .messages import AgentInfo, Ask, Create, State, Tree
-from .model_text import children_text
-from .ports import Assignment, Caller, Cycle, Limits, Ports
-from .records import Record, Role, shown_state, walk
-from .signals import Asked
+from .messages import Ask, Create, Tree
+from .policy import ToolPolicy
+from .ports import Assignment, Caller, Cycle, Snapshot, Store
+from .records import Record, Role, as_shown, info, no_such_child, walk
+from .signals import Envelope
 
 
 @dataclass
 class Execution:
     actor: Ref
     assignment: Assignment
-    asked: Asked
+    opener: Envelope
     pid: int | None = None
 
 
 class Executions:
     """Being listed here is what reserves a name and a slot, and what makes a subagent busy."""
 
-    def __init__(self, cycle: Cycle, ports: Ports) -> None:
-        self.cycle, self._ports = cycle, ports
+    def __init__(self, cycle: Cycle, store: Store) -> None:
+        self.cycle, self._store = cycle, store
         self._by_name: dict[tuple[str, str], Execution] = {}
-        self._by_actor: dict[Ref, Execution] = {}
+        self.by_actor: dict[Ref, Execution] = {}
 
     def __iter__(self) -> Iterator[Execution]:
-        return iter(list(self._by_actor.values()))
-
-    def __getitem__(self, actor: Ref) -> Execution:
-        return self._by_actor[actor]
+        return iter(list(self.by_actor.values()))
 
     def add(self, execution: Execution) -> None:
         assignment = execution.assignment
-        self._by_name[assignment.caller.id, assignment.request.name] = self._by_actor[execution.actor] = execution
+        self._by_name[assignment.caller.id, assignment.request.name] = self.by_actor[execution.actor] = execution
 
     def remove(self, actor: Ref) -> Execution:
-        execution = self._by_actor.pop(actor)
+        execution = self.by_actor.pop(actor)
         del self._by_name[execution.assignment.caller.id, execution.assignment.request.name]
         return execution
 
-    def caller(self, asked: Asked) -> Caller:
-        return asked.caller or Caller((self.cycle.directory,), choice=asked.choice, host_trusts=asked.host_trusts)
+    def caller(self, envelope: Envelope) -> Caller:
+        return envelope.caller or Caller(
+            (self.cycle.directory,), choice=envelope.choice, host_trusts=envelope.host_trusts
+        )
 
     def running(self, caller: Caller, name: str) -> Execution | None:
         """The child's execution, or `None` if it is idle. Refuses a name that the caller does not have."""
@@ -54,20 +53,18 @@ class Executions:
         self.child(caller, name)
         return None
 
-    def child(self, caller: Caller, name: str) -> tuple[Record, State]:
+    def child(self, caller: Caller, name: str) -> Record:
         if found := self._find(caller, name):
             return found
-        children = [agent for agent in self.tree().agents if agent.path[:-1] == caller.path]
-        raise RefusedError("SUBAGENT_NOT_FOUND", f"There is no subagent {name!r}. {children_text(children)}")
+        raise no_such_child(name, (self._find(caller, each) for each in self.cycle.owners.get(caller.id, {})))
 
-    def _find(self, caller: Caller, name: str) -> tuple[Record, State] | None:
+    def _find(self, caller: Caller, name: str) -> Record | None:
         record = self.cycle.owners.get(caller.id, {}).get(name)
-        state = record and shown_state(record, live=(caller.id, name) in self._by_name)
-        return (record, state) if record and state else None
+        return record and as_shown(record, live=(caller.id, name) in self._by_name)
 
-    def admit(self, request: Create | Ask, asked: Asked, limits: Limits) -> Assignment:
+    def admit(self, request: Create | Ask, envelope: Envelope, snapshot: Snapshot) -> Assignment:
         """Judge name, depth, role, busy state and the live limit, in that order."""
-        caller, name = self.caller(asked), request.name
+        caller, name, limits = self.caller(envelope), request.name, snapshot.limits
         busy = (caller.id, name) in self._by_name
         if isinstance(request, Create) and (busy or self._find(caller, name)):
             raise RefusedError("SUBAGENT_NAME_EXISTS", f"There is a subagent {name!r} already.")
@@ -77,22 +74,35 @@ class Executions:
             raise RefusedError("DEPTH_LIMIT", f"Subagents may nest {limits.max_depth} deep (max_depth).")
         basis: Role | Record
         if isinstance(request, Create):
-            basis = self._ports.planner.role(request.role, caller.directories[-1])
+            basis = snapshot.role(request)
+            policy = ToolPolicy(basis.tools, basis.disallowed_tools)
+            identity, delegates = secrets.token_hex(16), policy.may_delegate(in_parents_directory=not request.cwd)
         elif busy:
             raise RefusedError("SUBAGENT_BUSY", f"Subagent {name!r} is still working.")
         else:
-            basis, _ = self.child(caller, name)
-        if len(self._by_actor) >= limits.max_live_agents:
-            message = f"{len(self._by_actor)} subagents are running, which is the limit (max_live_agents)."
-            raise RefusedError("LIVE_AGENT_LIMIT", message)
-        identity = basis.id if isinstance(basis, Record) else secrets.token_hex(16)
-        return Assignment(request, identity, basis, caller, asked.by_model)
+            basis = self.child(caller, name)
+            identity, delegates = basis.id, basis.delegates or basis.has_children
+        self._refuse_if_full(caller, limits.max_live_agents, self._room_for_children(delegates) * request.leave_room)
+        return Assignment(
+            request, identity, basis, caller, snapshot, envelope.by_model, envelope.sender is None, delegates
+        )
+
+    def _room_for_children(self, also_delegates: bool) -> int:
+        """One slot for each running subagent that may delegate and has no child running."""
+        parents = {owner for owner, _ in self._by_name}
+        return also_delegates + sum(each.assignment.delegates and each.assignment.id not in parents for each in self)
+
+    def _refuse_if_full(self, caller: Caller, limit: int, kept_free: int) -> None:
+        if (live := len(self.by_actor)) and live + kept_free >= limit:
+            message = f"{live} subagents are running, and the limit is {limit} (max_live_agents)."
+            if any(owner == caller.id for owner, _ in self._by_name):
+                raise RefusedError("LIVE_AGENT_LIMIT", f"{message} A report from one of yours will free a slot.")
+            raise RefusedError("LIVE_AGENT_LIMIT", f"{message} None is yours, so no report is coming.")
 
     def tree(self) -> Tree:
         pids = {execution.assignment.id: execution.pid for execution in self}
-        history = self._ports.store.history_path
         agents = tuple(
-            AgentInfo(path, record.role, state, history(record), record.updated, pids.get(record.id))
-            for path, record, state in walk(self.cycle.owners, lambda record: record.id in pids)
+            info(path, record, self._store.history_path(record), pids.get(record.id))
+            for path, record in walk(self.cycle.owners, lambda record: record.id in pids)
         )
         return Tree("mine", agents, self.cycle.holder)

@@ -16,7 +16,6 @@ RequestId = int | str
 AgentPath = tuple[str, ...]
 """Names from the root down. The root's own path is empty."""
 Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
-EngineName = Literal["native", "pi"]
 State = Literal["opening", "running", "idle", "interrupted"]
 Outcome = Literal["completed", "incomplete", "failed", "aborted"]
 LockState = Literal["free", "mine", "other"]
@@ -24,6 +23,8 @@ DialogKind = Literal["confirm", "select", "input"]
 Count = Annotated[int, Meta(ge=1, le=10**9)]
 Seconds = Annotated[float, Meta(gt=0, le=10**9)]
 Word = Annotated[str, Meta(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
+EngineName = Word
+DEFAULT_ENGINE = "native"
 
 
 def _snake_case(name: str) -> str:
@@ -58,6 +59,8 @@ class Work(Addressed, frozen=True, kw_only=True):
     max_turns: Count | None = None
     timeout_s: Seconds | None = None
     output_schema: dict[str, Any] | None = None
+    leave_room: bool = False
+    """Count one more slot as taken for each running subagent that may want a child, as a batch does."""
 
 
 class Create(Work, frozen=True, kw_only=True):
@@ -119,6 +122,10 @@ class Interrupt(Numbered, frozen=True):
 
 class ListTools(Numbered, frozen=True):
     """Get the delegation tools, for a host that runs the root model itself."""
+
+
+class ReadNews(Numbered, frozen=True):
+    """Before a host runs the root model: get what it must be told about reports that will not come."""
 
 
 class HostAgent(Struct, frozen=True, forbid_unknown_fields=True):
@@ -208,6 +215,12 @@ class AgentInfo(Struct, frozen=True):
     history: str
     updated: float
     pid: int | None = None
+    outcome: Outcome | None = None
+    model: str | None = None
+    usage: Usage | None = None
+    """Of its latest execution, as in the report."""
+    spent: Usage | None = None
+    """Its own, over all its executions."""
 
 
 class Tree(Numbered, frozen=True):
@@ -218,8 +231,18 @@ class Tree(Numbered, frozen=True):
 
 
 class Answer(Numbered, frozen=True):
+    """The rest is as in the latest execution's report, once it has ended."""
+
     state: State
     text: str
+    outcome: Outcome | None = None
+    error: Error | None = None
+    usage: Usage | None = None
+    output: Any = None
+
+
+class News(Numbered, frozen=True):
+    text: str | None
 
 
 class ToolDefinition(Struct, frozen=True):
@@ -275,6 +298,8 @@ class Report(Message, frozen=True):
     output: Any = None
     worktree: WorktreeChanges | None = None
     text: str = ""
+    request: RequestId | None = None
+    """The id of the host's request that started it."""
 
 
 class Progress(Message, frozen=True):
@@ -316,6 +341,10 @@ class Dialog(Message, frozen=True):
     directory: str | None = None
     because: str | None = None
     """For an approval: where the call would run, and which rule makes it a question."""
+    allow_rule: str | None = None
+    """A rule that would allow this call and no other, if there is one."""
+    by_rule: bool = False
+    """One of the user's rules asks for it, whatever the `approve` mode is."""
 
 
 class Withdrawn(Message, frozen=True):
@@ -330,7 +359,11 @@ class Idle(Message, frozen=True):
     """The cycle has ended and the lock is free."""
 
 
+class Finished(Message, frozen=True):
+    """Nothing is running or waiting to run in this window, and every report has been sent."""
+
+
 Delegation = Create | Ask | Steer | Stop | Result
-Request = Delegation | Cancel | Status | Respond | Say | Interrupt | ListTools | CallTool | Close
-Reply = Submitted | Steered | Stopping | Ok | Closed | Refused | Tree | Answer | Tools | ToolResult
-Event = Ready | Report | Progress | Text | TurnEnded | Dialog | Withdrawn | Notice | Idle
+Request = Delegation | Cancel | Status | Respond | Say | Interrupt | ListTools | ReadNews | CallTool | Close
+Reply = Submitted | Steered | Stopping | Ok | Closed | Refused | Tree | Answer | News | Tools | ToolResult
+Event = Ready | Report | Progress | Text | TurnEnded | Dialog | Withdrawn | Notice | Idle | Finished

@@ -28,10 +28,12 @@ def call_summary(tool: str, arguments: Mapping[str, object]) -> str:
     return clip(" ".join(f"{tool} {subject[:1000]}".split()), 200)
 
 
-def report_text(report: Report) -> str:
+def report_text(report: Report, user_steers: Sequence[str] = ()) -> str:
     lines = [f"{REPORT_TAG} {report.name!r} ({clip(report.role, 200)}): {report.outcome}"]
     if report.error:
         lines.append(f"{report.error.code}: {clip(report.error.message, 2000)}")
+    if user_steers:
+        lines.append(clip(f"The user steered it: {list(user_steers)!r}", 2000))
     if report.unread_steers:
         lines.append(clip(f"Steers that it never read: {list(report.unread_steers)!r}", 1000))
     if report.worktree:
@@ -43,6 +45,8 @@ def answer_text(name: str, offset: int, answer: Answer) -> str:
     head = f"Subagent {name!r} is {answer.state}."
     if answer.state in ("opening", "running"):
         head += " It is not done yet. So far:"
+    elif answer.error:
+        head += f" Its latest task ended as {answer.outcome}. {answer.error.code}: {clip(answer.error.message, 2000)}"
     return _page(head, answer.text or "(no text)", name, offset)
 
 

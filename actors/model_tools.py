@@ -72,7 +72,7 @@ _NEXT_STEP: dict[Code, str] = {
     "SUBAGENT_NOT_STEERABLE": "Once it has reported, use ask_subagent without isSteer.",
     "SUBAGENT_NOT_RUNNING": "There is nothing to stop.",
     "PROMPT_HANDLED": "Its run goes on; there is no need to send that again.",
-    "LIVE_AGENT_LIMIT": "Wait for a report and call again, or do the work yourself.",
+    "LIVE_AGENT_LIMIT": "Do the work yourself, or call again if a report frees a slot.",
     "AGENT_TYPE_NOT_FOUND": "Use a listed role, or leave agent_type out.",
     "CWD_NOT_FOUND": "Check the path, or leave cwd out.",
     "CWD_NOT_ALLOWED": "Leave cwd out to work in your own directory.",

@@ -1,13 +1,17 @@
 """What the actors need from the runtime. Methods raise `RefusedError`; slow ones are called off the mailbox."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import ParamSpec, Protocol, TypeVar
 
-from .messages import AgentPath, Answer, Ask, Create, Holder, ToolDefinition, Tree, WorktreeChanges
+from .messages import AgentPath, Answer, Ask, Create, Dialog, Holder, ToolDefinition, Tree, WorktreeChanges
+from .news import Untold
 from .permissions import Checkout
 from .records import ROOT, Owners, Record, Role
-from .worker_messages import FromWorker, Gone, Launched, ModelChoice, Mount, Question, ToWorker
+from .worker_messages import FromWorker, Gone, Launched, ModelChoice, Mount, ToWorker
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -47,16 +51,24 @@ class Assignment:
     id: str
     basis: Role | Record
     caller: Caller
+    snapshot: "Snapshot"
     by_model: bool
+    by_host: bool
+    delegates: bool
 
 
 @dataclass(frozen=True)
 class Plan:
-    record: Record
+    """All that an execution or a root turn starts from."""
+
     mount: Mount
     as_caller: Caller
-    question: Question | None = None
+    snapshot: "Snapshot"
+    limits: Limits
+    news: Untold | None = None
+    approval: Dialog | None = None
     """The user must say yes to this before anything is started."""
+    history_header: bytes = b""
 
 
 class Lock(Protocol):
@@ -78,9 +90,9 @@ class Cycle(Lock, Protocol):
     @property
     def holder(self) -> Holder: ...
 
-    def create(self, owner: str, record: Record, role: Role, mount: Mount) -> None: ...
+    def create(self, owner: str, record: Record, role: Role, history_header: bytes) -> None: ...
 
-    def save(self, owner: str, record: Record) -> None: ...
+    def save(self, owner: str, record: Record, output: object = None) -> None: ...
 
     def discard(self, owner: str, record: Record) -> None: ...
 
@@ -93,32 +105,56 @@ class Store(Protocol):
 
     def refuse_if_held(self) -> None: ...
 
-    def directory(self) -> str: ...
-
     def status(self) -> Tree: ...
 
-    def answer(self, name: str, offset: int) -> Answer: ...
+    def child(self, name: str) -> Record:
+        """Of the root, without the lock."""
 
     def history_path(self, record: Record) -> str: ...
 
-    def saved_answer(self, record: Record) -> str: ...
+    def news_for_root(self) -> Untold | None: ...
+
+    def acknowledge(self, receipts: Iterable[str]) -> None:
+        """Note that a parent has heard of these endings. This is quick, needs no lock and does not raise."""
+
+
+class Errands(Protocol):
+    """Calls of workspace functions, each in a process below a keeper."""
+
+    def run(self, function: Callable[P, T], *arguments: P.args, **_: P.kwargs) -> T: ...
+
+    def stop(self, *, for_good: bool) -> None:
+        """End the one that is running, and with `for_good` refuse later ones."""
+
+
+class Snapshot(Protocol):
+    """Settings, roles and trust as they were at one moment. `limits` and `role` read nothing more."""
+
+    @property
+    def limits(self) -> Limits: ...
+
+    def role(self, request: Create) -> Role: ...
+
+    def plan(self, assignment: Assignment, cycle: Cycle, errands: Errands) -> tuple[Plan, Record]:
+        """Check directory, trust and history, in that order."""
+
+    def open_workspace(self, record: Record, errands: Errands) -> None: ...
+
+    def close_workspace(self, record: Record, errands: Errands) -> WorktreeChanges | None:
+        """Does not raise."""
 
 
 class Planner(Protocol):
-    """Applies settings, roles and trust."""
+    def snapshot(self, directories: tuple[str, ...], otherwise: Snapshot | None) -> Snapshot:
+        """Does not raise. Running work passes its own, to go on with if a file has been broken since."""
 
-    def limits(self, root_directory: str) -> Limits: ...
+    def tools(self) -> tuple[ToolDefinition, ...]: ...
 
-    def role(self, name: str | None, directory: str) -> Role: ...
+    def plan_turn(self) -> Plan: ...
 
-    def tools(self, directory: str) -> tuple[ToolDefinition, ...]: ...
+    def saved_answer(self, record: Record) -> str: ...
 
-    def plan(self, assignment: Assignment) -> Plan:
-        """Check directory, trust and history, in that order, and open the worktree if there is one."""
-
-    def plan_turn(self) -> Mount: ...
-
-    def close_worktree(self, record: Record) -> WorktreeChanges | None: ...
+    def answer(self, record: Record, offset: int) -> Answer: ...
 
 
 class Worker(Protocol):
@@ -132,6 +168,8 @@ class Worker(Protocol):
 class Launcher(Protocol):
     def launch(self, lock: Lock, tell: Callable[[FromWorker | Launched | Gone], None]) -> Worker:
         """Start a fresh process that shares `lock`, without waiting for it. `Gone` follows, whatever happens."""
+
+    def errands(self, lock: Lock) -> Errands: ...
 
 
 @dataclass(frozen=True)

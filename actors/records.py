@@ -1,11 +1,14 @@
 """What is saved about a subagent, and the shape of a saved tree."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
-from .messages import AgentPath, EngineName, State, Thinking
+from .errors import Error, RefusedError
+from .messages import AgentInfo, AgentPath, EngineName, Outcome, State, Thinking, Usage
+from .model_text import children_text
 
 ROOT = "root"
 """The root's id as an owner."""
@@ -34,7 +37,16 @@ class Worktree(Struct, frozen=True):
     base: str
 
 
-class Record(Struct, frozen=True, kw_only=True, gc=False):
+class Ending(Struct, frozen=True, omit_defaults=True, gc=False):
+    """How a subagent's latest execution ended."""
+
+    outcome: Outcome
+    error: Error | None = None
+    usage: Usage | None = None
+    has_output: bool = False
+
+
+class Record(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     id: Digest
     name: str
     role: str
@@ -49,27 +61,64 @@ class Record(Struct, frozen=True, kw_only=True, gc=False):
     worktree: Worktree | None = None
     model: str | None = None
     thinking: Thinking | None = None
-    """Where a host has named them on an ask, in place of the history's own."""
+    """Where a host has named them on an ask, in place of those in the history's header."""
+    latest_model: str | None = None
+    delegates: bool = False
+    executions: int = 0
+    window: str | None = None
+    """The window that ran the latest execution."""
+    ending: Ending | None = None
+    spent: Usage | None = None
+
+    @property
+    def receipt(self) -> str:
+        """Names the latest execution, for noting that its parent has heard how it ended."""
+        return f"{self.id}-{self.executions}"
 
 
 Owners = Mapping[str, Mapping[str, Record]]
 """Each owner's direct children, by name."""
 
 
-def shown_state(record: Record, *, live: bool) -> State | None:
-    """A record that nobody is running looks as recovery will leave it: interrupted, or gone (`None`)."""
+_CUT_OFF = Ending("aborted", Error("ABORTED", "Its window ended before it could save how the work ended."))
+
+
+def as_shown(record: Record, *, live: bool) -> Record | None:
+    """A record that nobody is running looks as recovery will leave it: interrupted, or gone."""
     if live or record.state in ("idle", "interrupted"):
-        return record.state
-    return "interrupted" if record.state == "running" else None
+        return record
+    return replace(record, state="interrupted", ending=_CUT_OFF) if record.state == "running" else None
 
 
 def walk(
     owners: Owners, is_live: Callable[[Record], bool], owner: str = ROOT, above: AgentPath = ()
-) -> Iterator[tuple[AgentPath, Record, State]]:
+) -> Iterator[tuple[AgentPath, Record]]:
     """Every subagent there is to show, each before its children."""
-    for record in owners.get(owner, {}).values():
-        if state := shown_state(record, live=is_live(record)):
+    for saved in owners.get(owner, {}).values():
+        if record := as_shown(saved, live=is_live(saved)):
             path = (*above, record.name)
-            yield path, record, state
+            yield path, record
             if record.has_children:
                 yield from walk(owners, is_live, record.id, path)
+
+
+def info(path: AgentPath, record: Record, history: str = "", pid: int | None = None) -> AgentInfo:
+    ending = record.ending
+    outcome, usage = (ending.outcome, ending.usage) if ending else (None, None)
+    return AgentInfo(
+        path,
+        record.role,
+        record.state,
+        history,
+        record.updated,
+        pid,
+        outcome,
+        record.latest_model,
+        usage,
+        record.spent,
+    )
+
+
+def no_such_child(name: str, children: Iterable[Record | None]) -> RefusedError:
+    listed = children_text([info((each.name,), each) for each in children if each])
+    return RefusedError("SUBAGENT_NOT_FOUND", f"There is no subagent {name!r}. {listed}")

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from .driver import input_numbers
-from .errors import Error, RefusedError
+from .errors import RefusedError, error_of
 from .mailbox import Actor, Ref, tell
-from .messages import Event, Report, TurnEnded, Usage
+from .messages import Event, TurnEnded, Usage
 from .ports import Lock, Ports
 from .root_turn import RootTurn
-from .signals import Asked, Deliver, Halt, TurnCompleted
+from .signals import CANCELLED, Envelope, Halt, Reported, TurnCompleted
 
 RETRY_TURN_S = 0.1
 
@@ -20,29 +19,30 @@ RETRY_TURN_S = 0.1
 class _Turn:
     actor: Ref
     lock: Lock
-    said: Asked | None
+    said: Envelope | None
 
 
 class RootAgent:
     def __init__(self, supervisor: Actor, ports: Ports, emit: Callable[[Event], None]) -> None:
         self._supervisor, self._ports, self._emit = supervisor, ports, emit
         self._turn: _Turn | None = None
-        self._unread: list[Deliver] = []
+        self._unread: list[Reported] = []
 
     @property
     def busy(self) -> bool:
-        return self._turn is not None
+        """It is talking, or waits for another window's turn to end so that it can."""
+        return self._turn is not None or self._supervisor.has_timer("wake")
 
-    def say(self, asked: Asked) -> None:
+    def say(self, envelope: Envelope) -> None:
         if self._turn:
-            tell(self._turn.actor, asked)
+            tell(self._turn.actor, envelope)
         else:
-            self._start(asked)
+            self._start(envelope)
 
-    def deliver(self, report: Report) -> None:
-        self._unread.append(Deliver(next(input_numbers), report.text))
+    def deliver(self, reported: Reported) -> None:
+        self._unread.append(reported)
         if self._turn:
-            tell(self._turn.actor, self._unread[-1])
+            tell(self._turn.actor, reported)
         else:
             self._wake()
 
@@ -50,12 +50,13 @@ class RootAgent:
         if self._turn:
             tell(self._turn.actor, halt)
 
-    def cancel(self, is_cancelled: Callable[[Asked], bool], halt: Halt) -> None:
+    def cancel(self, is_cancelled: Callable[[Envelope], bool], halt: Halt) -> None:
         if self._turn and self._turn.said and is_cancelled(self._turn.said):
             self.halt(halt)
 
     def close(self, halt: Halt) -> None:
         self._unread.clear()
+        self._supervisor.cancel_timer("wake")
         self.halt(halt)
 
     def completed(self, completed: TurnCompleted, *, tree_is_busy: bool) -> None:
@@ -64,11 +65,12 @@ class RootAgent:
         turn.actor.stop(block=False)
         turn.lock.release()
         ended = completed.ended
-        self._unread = [report for report in self._unread if report.number not in completed.read]
+        self._unread = [each for each in self._unread if each.receipt not in completed.acknowledged]
         # After a failure or an interrupt, unread reports wait for the next prompt or report. Waking now could loop.
-        wake = bool(self._unread) and ended.outcome in ("completed", "incomplete") and bool(ended.usage.requests)
+        has_answered = ended.outcome in ("completed", "incomplete") and bool(ended.usage.requests)
+        wake = bool(self._unread) and (has_answered or ended.error == CANCELLED)
         if turn.said and ended.error and not completed.submitted:
-            turn.said.refuse(ended.error.code, ended.error.message)
+            turn.said.refuse(ended.error)
         else:
             self._emit(replace(ended, more=tree_is_busy or wake))
         if wake:
@@ -79,13 +81,18 @@ class RootAgent:
             return
         try:
             self._start(None)
-        except RefusedError as refusal:
-            if refusal.code == "ROOT_TURN_IN_USE":
+        except (RefusedError, RuntimeError) as failure:
+            if (error := error_of(failure)).code == "ROOT_TURN_IN_USE":
                 self._supervisor.set_timer("wake", RETRY_TURN_S, self._wake)
             else:
-                self._emit(TurnEnded("failed", "", Error(refusal.code, refusal.message), (), Usage()))
+                self._emit(TurnEnded("failed", "", error, (), Usage()))
 
-    def _start(self, said: Asked | None) -> None:
+    def _start(self, said: Envelope | None) -> None:
         lock = self._ports.store.begin_turn()
-        actor = RootTurn.start(self._supervisor.actor_ref, self._ports, lock, said, list(self._unread))
-        self._turn = _Turn(actor, lock, said)
+        try:
+            self._turn = _Turn(RootTurn.start(self._supervisor.actor_ref, self._ports, lock, said), lock, said)
+        except RuntimeError:  # the system gives no more threads
+            lock.release()
+            raise
+        for reported in self._unread:
+            tell(self._turn.actor, reported)

@@ -5,37 +5,37 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from .errors import Code, Error
+from .errors import Error
 from .mailbox import Ref
-from .messages import AgentPath, Refused, Report, Request, TurnEnded, Usage
-from .ports import Caller
+from .messages import Refused, Report, Request, TurnEnded, Usage
+from .ports import Caller, Plan
 from .worker_messages import Call, CallReply, ModelChoice
 
+CANCELLED = Error("ABORTED", "The request was cancelled before it was submitted.")
 
-@dataclass(frozen=True)
-class Asked:
+
+@dataclass(frozen=True, eq=False)
+class Envelope:
     """A request, with who made it and where its reply goes. Identity comes from the channel, not from the request."""
 
     request: Request | Call
     send: Callable[[CallReply], None]
     sender: Ref | None = None
-    """The actor whose worker asks, or `None` for the host."""
+    """The actor whose worker sent it, or `None` for the host."""
     caller: Caller | None = None
     """`None` for the root."""
     choice: ModelChoice | None = None
     """The root's model, where that is not the window's default."""
     by_model: bool = False
     host_trusts: bool | None = None
-
-    @property
-    def path(self) -> AgentPath:
-        return self.caller.path if self.caller else ()
+    plan: Plan | None = None
+    """The sender's own."""
 
     def reply(self, reply: CallReply) -> None:
         self.send(replace(reply, id=self.request.id))
 
-    def refuse(self, code: Code, message: str) -> None:
-        self.reply(Refused(code, message))
+    def refuse(self, error: Error) -> None:
+        self.reply(Refused(error.code, error.message))
 
 
 @dataclass(frozen=True)
@@ -44,14 +44,6 @@ class Halt:
 
     error: Error
     only_if_opening: bool = False
-
-
-@dataclass(frozen=True)
-class Deliver:
-    """A report for the root agent."""
-
-    number: int
-    text: str
 
 
 @dataclass(frozen=True)
@@ -84,15 +76,16 @@ class Completed:
 class Reported:
     actor: Ref
     report: Report
+    receipt: str
 
 
 @dataclass(frozen=True)
 class TurnCompleted:
-    """A root turn's processes are gone. `read` has the numbers of the reports that are now in the conversation."""
+    """A root turn's processes are gone. `acknowledged` has the receipts of the reports that it read."""
 
     ended: TurnEnded
     submitted: bool
-    read: frozenset[int]
+    acknowledged: frozenset[str]
 
 
 @dataclass(frozen=True)

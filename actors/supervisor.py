@@ -11,7 +11,6 @@ from .errors import Error, RefusedError, describe, error_of, log_fault
 from .executions import Execution, Executions
 from .mailbox import Actor, tell
 from .messages import (
-    Answer,
     Ask,
     CallTool,
     Cancel,
@@ -19,14 +18,16 @@ from .messages import (
     Closed,
     Create,
     Event,
+    Finished,
     Idle,
     Interrupt,
     ListTools,
+    News,
     Notice,
     Ok,
     Progress,
+    ReadNews,
     Reply,
-    Report,
     Respond,
     Result,
     Say,
@@ -37,21 +38,19 @@ from .messages import (
     Text,
     Tools,
     Usage,
-    Work,
 )
 from .model_tools import request_for, tool_result
-from .phases import CyclePhase, move
-from .ports import Cycle, Limits, Ports
+from .ports import Cycle, Limits, Ports, Snapshot
 from .root_agent import RootAgent
-from .signals import Asked, Broken, Completed, Ending, Halt, Reported, Spent, Started, TurnCompleted
+from .signals import CANCELLED, Broken, Completed, Ending, Envelope, Halt, Reported, Spent, Started, TurnCompleted
 from .subagent import Subagent
-from .worker_messages import Allowance, MaySpend, ModelChoice, Question
+from .worker_messages import Allowance, MaySpend, ModelChoice, OpenDialog
 
 logger = logging.getLogger(__name__)
 
 _CLOSING = Error("ROOT_CLOSING", "The window is closing.")
-_CANCELLED = Error("ABORTED", "The request was cancelled before it was submitted.")
 _STOPPED = Error("ABORTED", "Stopped on request.")
+_STOPPED_BY_USER = Error("ABORTED", "Stopped by the user.")
 _PARENT_ENDED = Error("ABORTED", "Its parent's execution ended.")
 
 
@@ -71,35 +70,34 @@ class Supervisor(Actor):
         self._ports, self._host, self._ended = ports, emit, ended
         self._dialogs = Dialogs(self, self._emit, attended=attended)
         self._root_agent = RootAgent(self, ports, self._emit) if root_agent else None
-        self._phase = CyclePhase.IDLE
         self._executions: Executions | None = None
-        self._sharing_attempt: list[Asked] = []
+        self._waiting: list[Envelope] = []
+        """Requests that wait, in order, for the lock or for the configuration to be read."""
         self._outstanding: set[Hashable] = set()
         """What keeps the lock. An execution stands for all that it contains: calls, writes and processes."""
-        self._closers: list[Asked] = []
-        self._closed = False
+        self._closers: list[Envelope] = []
+        self._closed = self._was_busy = False
         self._spent = Usage()
 
     def handle(self, message: object) -> None:
         match message:
-            case Asked():
-                self._attend(message)
+            case Envelope():
+                self._attend(message, self._route)
             case Progress() | Text() | Notice():
                 self._emit(message)
             case Spent(usage):
                 self._spent += usage
             case Started(actor, pid):
-                assert self._executions
-                self._executions[actor].pid = pid
+                if self._executions and (execution := self._executions.by_actor.get(actor)):
+                    execution.pid = pid
             case Ending(actor):
-                self._dialogs.withdraw(lambda asked: asked.sender is actor, "the asker is ending")
-                self._cancel(lambda asked: asked.sender is actor)
-                self._halt(lambda asked: asked.sender is actor and asked.caller is not None, Halt(_PARENT_ENDED))
+                self._dialogs.withdraw(lambda envelope: envelope.sender is actor, "the asker is ending")
+                self._cancel(lambda envelope: envelope.sender is actor)
+                self._halt(lambda opener: opener.sender is actor and opener.caller is not None, Halt(_PARENT_ENDED))
             case Completed():
                 self._completed(message)
-            case Reported(actor, report):
-                self._report_to_root(report)
-                self._outstanding.remove(("report", actor))
+            case Reported():
+                self._report_to_root(message)
             case TurnCompleted():
                 assert self._root_agent
                 self._root_agent.completed(message, tree_is_busy=bool(self._outstanding))
@@ -108,12 +106,16 @@ class Supervisor(Actor):
             case _:
                 raise AssertionError(f"unexpected {type(message).__name__}")
 
-    def settle(self) -> None:
-        if self._outstanding:
-            return
-        if self._executions:
+    def after_message(self) -> None:
+        if self._waiting and "loading" not in self._outstanding:
+            self._load()
+        if self._executions and not self._outstanding:
             self._release(self._executions.cycle)
-        if self._closers and not self.jobs_running and not (self._root_agent and self._root_agent.busy):
+        busy = bool(self._outstanding or (self._root_agent and self._root_agent.busy))
+        if self._was_busy and not busy and not self._closers:
+            self._emit(Finished())
+        self._was_busy = busy
+        if self._closers and not busy and not self.jobs_running:
             while self._closers:
                 self._closers.pop(0).reply(Closed(self._spent))
             if not self._closed:
@@ -134,158 +136,173 @@ class Supervisor(Actor):
 
     # Requests
 
-    def _attend(self, asked: Asked) -> None:
+    def _attend(self, envelope: Envelope, step: Callable[[Envelope], None]) -> None:
         try:
-            self._route(evolve(asked, request=checked(asked.request)))
-        except RefusedError as refusal:
-            asked.refuse(refusal.code, refusal.message)
-        except OSError as failure:
-            asked.refuse("INTERNAL_ERROR", describe(failure))
+            step(envelope)
+        except (RefusedError, OSError, RuntimeError) as failure:  # the last if the system gives no more threads
+            envelope.refuse(error_of(failure))
 
-    def _route(self, asked: Asked) -> None:
-        store = self._ports.store
-        match request := asked.request:
+    def _route(self, envelope: Envelope) -> None:
+        store, planner = self._ports.store, self._ports.planner
+        envelope = evolve(envelope, request=checked(envelope.request))
+        match request := envelope.request:
             case Close():
-                self._close(asked)
+                self._close(envelope)
             case Status() if self._executions:
-                asked.reply(self._executions.tree())
+                envelope.reply(self._executions.tree())
             case Status():
-                self._look_up(asked, store.status)
+                self._look_up(envelope, store.status)
             case Result(name, offset) if self._executions:
-                record, state = self._executions.child(self._executions.caller(asked), name)
-                self._look_up(asked, lambda: Answer(state, store.saved_answer(record)[offset:]))
+                record = self._executions.child(self._executions.caller(envelope), name)
+                self._look_up(envelope, lambda: planner.answer(record, offset))
             case Result(name, offset):
-                self._look_up(asked, lambda: store.answer(name, offset))
+                self._look_up(envelope, lambda: planner.answer(store.child(name), offset))
             case ListTools():
-                self._look_up(asked, lambda: Tools(self._ports.planner.tools(store.directory())))
+                self._look_up(envelope, lambda: Tools(planner.tools()))
+            case ReadNews():
+                self._look_up(envelope, lambda: News(self._take_news()))
             case CallTool():
-                self._call_tool(asked, request)
+                self._call_tool(envelope, request)
             case Cancel(target):
                 self._cancel(lambda other: other.sender is None and other.request.id == target)
-                asked.reply(Ok())
+                envelope.reply(Ok())
             case _ if self._closers or self._closed:
-                raise RefusedError(_CLOSING.code, _CLOSING.message)
-            case Create() | Ask() | Steer() | Stop():
-                self._delegate(asked, request)
-            case Question():
-                self._dialogs.ask(asked, request, self._limits().ui_timeout_ms / 1000)
+                envelope.refuse(_CLOSING)
+            case Create() | Ask():
+                self._waiting.append(envelope)
+            case Steer() | Stop():
+                self._reach_running(envelope, request)
+            case OpenDialog():
+                assert envelope.plan
+                self._dialogs.add(envelope, request, envelope.plan.limits.ui_timeout_ms / 1000)
             case Respond():
                 self._dialogs.respond(request)
-                asked.reply(Ok())
+                envelope.reply(Ok())
             case MaySpend():
-                others = set(asked.caller.directories[1:] if asked.caller else ())  # a project can lower it
-                left = map(self._refuse_if_spent, (self._limits(), *map(self._ports.planner.limits, others)))
-                asked.reply(Allowance(min((each for each in left if each is not None), default=None)))
+                assert envelope.plan
+                envelope.reply(Allowance(self._money_left(envelope.plan.limits)))
             case _ if self._root_agent is None:
                 raise RefusedError("INVALID_ARGUMENT", "This window runs no root agent: open it with --root-agent.")
             case Say():
-                self._root_agent.say(asked)
+                self._root_agent.say(envelope)
             case Interrupt():
                 self._root_agent.halt(Halt(_STOPPED))
-                asked.reply(Ok())
+                envelope.reply(Ok())
 
-    def _look_up(self, asked: Asked, read: Callable[[], Reply]) -> None:
-        def answer(job: Future[Reply]) -> None:
-            if failure := job.exception():
-                error = error_of(failure)
-                asked.refuse(error.code, error.message)
-            else:
-                asked.reply(job.result())
+    def _look_up(self, envelope: Envelope, read: Callable[[], Reply]) -> None:
+        self.in_background(
+            read, lambda job: envelope.refuse(error_of(e)) if (e := job.exception()) else envelope.reply(job.result())
+        )
 
-        self.in_background(read, answer)
-
-    def _call_tool(self, asked: Asked, call: CallTool) -> None:
-        as_tool = evolve(asked, send=lambda reply: asked.reply(tool_result(call, reply)), by_model=True)
+    def _call_tool(self, envelope: Envelope, call: CallTool) -> None:
+        as_tool = evolve(envelope, send=lambda reply: envelope.reply(tool_result(call, reply)), by_model=True)
         if agent := call.agent:
             choice = ModelChoice(agent.model, agent.thinking, agent.engine)
             as_tool = evolve(as_tool, choice=choice, host_trusts=agent.trusted)
-        try:
-            self._attend(evolve(as_tool, request=request_for(call)))
-        except RefusedError as refusal:
-            as_tool.refuse(refusal.code, refusal.message)
+        self._attend(as_tool, lambda each: self._route(evolve(each, request=request_for(call))))
 
-    def _limits(self) -> Limits:
-        directory = self._executions.cycle.directory if self._executions else self._ports.store.directory()
-        return self._ports.planner.limits(directory)
+    def _take_news(self) -> str | None:
+        """Runs in the background. Handing news to the host is all the receipt there is."""
+        if news := self._ports.store.news_for_root():
+            self._ports.store.acknowledge(news.receipts)
+            tell(self.actor_ref, Notice(news.for_user))
+        return news.text if news else None
 
-    def _refuse_if_spent(self, limits: Limits) -> float | None:
+    def _money_left(self, limits: Limits) -> float | None:
         spent = self._spent.cost_usd or 0
         if limits.max_cost_usd is not None and spent >= limits.max_cost_usd:
             message = f"This window has spent ${spent:.4f} of ${limits.max_cost_usd:g} (max_cost_usd)."
             raise RefusedError("BUDGET_EXCEEDED", message)
         return None if limits.max_cost_usd is None else limits.max_cost_usd - spent
 
-    # The cycle
+    def _reach_running(self, envelope: Envelope, request: Steer | Stop) -> None:
+        def refuse_without_cycle() -> Reply:
+            self._ports.store.refuse_if_held()
+            raise _not_running(request)
 
-    def _delegate(self, asked: Asked, request: Create | Ask | Steer | Stop) -> None:
-        if self._executions is None:
-            if self._phase is CyclePhase.IDLE and not isinstance(request, Work):
-                self._look_up(asked, lambda: self._refuse_without_cycle(request))
-            else:
-                self._share_attempt(asked)
-        elif isinstance(request, Create | Ask):
-            self._start(self._executions, asked, request)
-        elif (execution := self._executions.running(self._executions.caller(asked), request.name)) is None:
+        executions = self._executions
+        is_behind = any(getattr(each.request, "name", None) == request.name for each in self._waiting)
+        if is_behind or (self._outstanding and not executions):
+            self._waiting.append(envelope)
+        elif executions is None:
+            self._look_up(envelope, refuse_without_cycle)
+        elif (execution := executions.running(executions.caller(envelope), request.name)) is None:
             raise _not_running(request)
         elif isinstance(request, Steer):
-            tell(execution.actor, asked)
+            tell(execution.actor, envelope)
         else:
-            asked.reply(Stopping())
-            tell(execution.actor, Halt(_STOPPED))
+            envelope.reply(Stopping())
+            tell(execution.actor, Halt(_STOPPED if envelope.by_model else _STOPPED_BY_USER))
 
-    def _refuse_without_cycle(self, request: Steer | Stop) -> Reply:
-        self._ports.store.refuse_if_held()
-        raise _not_running(request)
+    # The cycle
 
-    def _share_attempt(self, asked: Asked) -> None:
-        self._sharing_attempt.append(asked)
-        if self._phase is CyclePhase.IDLE:
-            self._phase = move(self._phase, CyclePhase.ACQUIRING)
-            self._outstanding.add("loading")
+    def _load(self) -> None:
+        """Take the lock, or else read the configuration, for all the requests that are waiting now."""
+        self._outstanding.add("loading")
+        if (executions := self._executions) is None:
             self.in_background(self._ports.store.begin_cycle, self._attempted)
+            return
+        sources = {
+            each: (executions.caller(each).directories, each.plan.snapshot if each.plan else None)
+            for each in self._waiting
+        }
+
+        def read() -> dict[Envelope, Snapshot]:
+            snapshots = {source: self._ports.planner.snapshot(*source) for source in set(sources.values())}
+            return {envelope: snapshots[source] for envelope, source in sources.items()}
+
+        self.in_background(read, lambda job: self._admit_all(executions, job.result()))
 
     def _attempted(self, attempt: Future[Cycle]) -> None:
-        waiting, self._sharing_attempt = self._sharing_attempt, []
+        self._outstanding.remove("loading")
         if failure := attempt.exception():
-            self._phase = move(self._phase, CyclePhase.IDLE)
-            error = error_of(failure)
-            for asked in waiting:
-                asked.refuse(error.code, error.message)
+            while self._waiting:
+                self._waiting.pop(0).refuse(error_of(failure))
         else:
-            self._phase = move(self._phase, CyclePhase.HOLDING)
-            self._executions = Executions(attempt.result(), self._ports)
-            for asked in waiting:
-                self._attend(asked)
+            self._executions = Executions(attempt.result(), self._ports.store)
+
+    def _admit_all(self, executions: Executions, snapshots: dict[Envelope, Snapshot]) -> None:
+        waiting, self._waiting = self._waiting, []
+        for envelope in waiting:
+            if envelope in snapshots:
+                self._attend(envelope, lambda each: self._admit(executions, each, snapshots[each]))
+            else:  # it came after the reading
+                self._waiting.append(envelope)
         self._outstanding.remove("loading")
 
-    def _start(self, executions: Executions, asked: Asked, request: Create | Ask) -> None:
-        limits = self._limits()
-        assignment = executions.admit(request, asked, limits)
-        self._refuse_if_spent(limits)
-        parent = asked.sender if asked.caller else self.actor_ref
-        actor = Subagent.start(self.actor_ref, parent, self._ports, executions.cycle, assignment, asked)
-        executions.add(Execution(actor, assignment, asked))
+    def _admit(self, executions: Executions, envelope: Envelope, snapshot: Snapshot) -> None:
+        if self._closers or not isinstance(request := envelope.request, Create | Ask):
+            self._route(envelope)
+            return
+        assignment = executions.admit(request, envelope, snapshot)
+        self._money_left(snapshot.limits)
+        parent = envelope.sender if envelope.caller else self.actor_ref
+        actor = Subagent.start(self.actor_ref, parent, self._ports, executions.cycle, assignment, envelope)
+        executions.add(Execution(actor, assignment, envelope))
         self._outstanding.add(actor)
 
     def _completed(self, completed: Completed) -> None:
         assert self._executions
         actor = completed.actor
-        asked = self._executions.remove(actor).asked
+        opener = self._executions.remove(actor).opener
         actor.stop(block=False)  # only now, so that every steer sent on to it gets its refusal
         if completed.refusal:
-            asked.refuse(completed.refusal.code, completed.refusal.message)
-        elif asked.caller is None:
+            opener.refuse(completed.refusal)
+        elif opener.caller is None:
             self._outstanding.add(("report", actor))
         self._outstanding.remove(actor)
 
-    def _report_to_root(self, report: Report) -> None:
+    def _report_to_root(self, reported: Reported) -> None:
         if not self._closers:
-            self._emit(report)
+            if self._root_agent is None:
+                self._ports.store.acknowledge((reported.receipt,))
+            self._emit(reported.report)
             if self._root_agent:
-                self._root_agent.deliver(report)
+                self._root_agent.deliver(reported)
+        self._outstanding.remove(("report", reported.actor))
 
     def _release(self, cycle: Cycle) -> None:
-        self._phase, self._executions = move(self._phase, CyclePhase.IDLE), None
+        self._executions = None
         try:
             cycle.release()
         except OSError as failure:
@@ -294,22 +311,22 @@ class Supervisor(Actor):
 
     # Ending things early
 
-    def _halt(self, which: Callable[[Asked], bool], halt: Halt) -> None:
+    def _halt(self, which: Callable[[Envelope], bool], halt: Halt) -> None:
         for execution in self._executions or ():
-            if which(execution.asked):
+            if which(execution.opener):
                 tell(execution.actor, halt)
 
-    def _cancel(self, which: Callable[[Asked], bool]) -> None:
-        for asked in [asked for asked in self._sharing_attempt if which(asked)]:
-            self._sharing_attempt.remove(asked)
-            asked.refuse(_CANCELLED.code, _CANCELLED.message)
-        halt = Halt(_CANCELLED, only_if_opening=True)
+    def _cancel(self, which: Callable[[Envelope], bool]) -> None:
+        for envelope in list(filter(which, self._waiting)):
+            self._waiting.remove(envelope)
+            envelope.refuse(CANCELLED)
+        halt = Halt(CANCELLED, only_if_opening=True)
         self._halt(which, halt)
         if self._root_agent:
             self._root_agent.cancel(which, halt)
 
-    def _close(self, asked: Asked) -> None:
-        self._closers.append(asked)
+    def _close(self, envelope: Envelope) -> None:
+        self._closers.append(envelope)
         self._dialogs.withdraw(lambda _: True, "the window is closing")
         self._halt(lambda _: True, Halt(_CLOSING))
         if self._root_agent:

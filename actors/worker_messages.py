@@ -6,8 +6,9 @@ from msgspec import Struct, field
 
 from .errors import Error
 from .messages import (
+    DEFAULT_ENGINE,
     Delegation,
-    DialogKind,
+    Dialog,
     EngineName,
     Message,
     Notice,
@@ -24,13 +25,13 @@ from .permissions import Permissions, Rule
 INSIDE_WORKER = "CALLBOARD_INSIDE_WORKER"
 """Set in a worker and all that it starts, to the path of its history."""
 
-Source = Literal["prompt", "steer", "report"]
+Source = Literal["prompt", "steer", "report", "note"]
 
 
 class ModelChoice(Struct, frozen=True):
     model: str | None = None
     thinking: Thinking | None = None
-    engine: EngineName = "native"
+    engine: EngineName = DEFAULT_ENGINE
     """Each engine has its own providers, so a model's name means something only with it."""
 
 
@@ -104,8 +105,16 @@ class Mount(Message, frozen=True, kw_only=True):
     """For an engine that loads the project's things itself: whether it may. `None` leaves that to it."""
 
 
+class Errand(Message, frozen=True):
+    """In place of a mount: call this function of the workspace, and exit."""
+
+    module: str
+    function: str
+    arguments: list[Any]
+
+
 class Input(Message, frozen=True):
-    """A prompt or report starts a model run if none is going. A steer never does, and gets a `SteerAnswer`."""
+    """A prompt or report starts a model run if none is going. A steer or note never does."""
 
     number: int
     source: Source
@@ -117,7 +126,7 @@ class Dispose(Message, frozen=True):
 
 
 class Decision(Numbered, frozen=True):
-    """The answer to a `Question`. Without a value, `why` says what stood in the way."""
+    """The answer to an `OpenDialog`. Without a value, `why` says what stood in the way."""
 
     value: bool | str | None
     why: str = ""
@@ -142,7 +151,7 @@ class SteerAnswer(Message, frozen=True):
 
 
 class Read(Message, frozen=True):
-    """This input is in the history and on its way to the model."""
+    """This input is in the history and on its way to the model, or a hook has consumed it."""
 
     number: int
 
@@ -159,7 +168,11 @@ class Pulse(Message, frozen=True):
     """The worker is not frozen."""
 
 
-class Settled(Message, frozen=True):
+class RunBegan(Message, frozen=True):
+    pass
+
+
+class RunEnded(Message, frozen=True):
     """Mounting failed, or a model run has ended with no input left and all its messages saved."""
 
     outcome: Outcome
@@ -168,35 +181,27 @@ class Settled(Message, frozen=True):
     output: Any = None
 
 
-class Approval(Struct, frozen=True):
-    directory: str
-    """Where the call really runs."""
-    because: str
-    allow_rule: str | None
-    """A rule that would allow this call and no other, if there is one."""
-    by_rule: bool = False
-    """One of the user's rules asks for it, whatever the `approve` mode is."""
+class OpenDialog(Numbered, frozen=True):
+    """The window fills in the dialog's number and path."""
 
-
-class Question(Numbered, frozen=True):
-    """A dialog for the user."""
-
-    kind: DialogKind
-    title: str
-    options: tuple[str, ...] = ()
-    approval: Approval | None = None
+    dialog: Dialog
     expires_after_s: float | None = None
-    """The asker goes on without an answer after this long, whether or not the question has been shown."""
+    """The asker goes on without an answer after this long, whether or not the dialog has been shown."""
+
+
+class ErrandDone(Message, frozen=True):
+    result: Any
+    error: Error | None = None
 
 
 class MaySpend(Numbered, frozen=True):
     pass
 
 
-Call = Delegation | Question | MaySpend
+Call = Delegation | OpenDialog | MaySpend
 CallReply = Reply | Decision | Allowance
-ToWorker = Mount | Input | Dispose | CallReply
-FromWorker = Mounted | SteerAnswer | Read | Activity | Pulse | Settled | Text | Notice | Call
+ToWorker = Mount | Errand | Input | Dispose | CallReply
+FromWorker = Mounted | SteerAnswer | Read | Activity | Pulse | RunBegan | RunEnded | ErrandDone | Text | Notice | Call
 
 
 # To the fork server

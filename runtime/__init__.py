@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .window.async_client import AsyncWindow
-    from .window.client import Window
+    from .client.async_window import AsyncWindow
+    from .client.window import Window
 
 __all__ = ["AsyncWindow", "Window"]
 
@@ -14,11 +14,11 @@ NOT_ON_WINDOWS = "Callboard does not run on native Windows. Install and run it i
 def __getattr__(name: str) -> object:
     # Every Callboard process imports this package, and few of them need a client.
     if name == "Window":
-        from .window.client import Window
+        from .client.window import Window
 
         return Window
     if name == "AsyncWindow":
-        from .window.async_client import AsyncWindow
+        from .client.async_window import AsyncWindow
 
         return AsyncWindow
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

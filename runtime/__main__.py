@@ -16,7 +16,13 @@ def main() -> None:
 
     from .hosts.cli import app
 
-    app(prog_name="callboard")
+    try:
+        app(prog_name="callboard")
+    except FileNotFoundError as error:
+        if error.filename is not None:
+            raise
+        print("callboard: CWD_NOT_FOUND: The current directory has been deleted. Change to another.", file=sys.stderr)
+        sys.exit(2)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from callboard.runtime.engines.kinds import format_of
 from callboard.runtime.store import history
 from harness.model import Hold, Stream, Use
 from harness.pi import each_engine
@@ -105,7 +106,7 @@ def test_messages_are_saved_as_they_complete(window, script):
     name = window.start(script(["looking", Use("ls")], hold))
     hold.reached()
     path = window.agents()[name]["history"]
-    entries, ends = zip(*history.read(path), strict=True)
+    entries, ends = zip(*history.read(path, 0, format_of(path)), strict=True)
     parts = [history.outline(entry.message).parts for entry in entries]
     assert [[part.part_kind for part in each] for each in parts] == [
         ["user-prompt"],
@@ -114,7 +115,7 @@ def test_messages_are_saved_as_they_complete(window, script):
     ]
     assert (parts[1][0].content, parts[1][1].tool_name, parts[2][0].tool_name) == ("looking", "ls", "ls")
     assert [entry.source for entry in entries] == ["prompt", None, None]
-    assert [end for _, end in history.read(path, ends[0])] == list(ends[1:])
+    assert [end for _, end in history.read(path, ends[0], format_of(path))] == list(ends[1:])
 
 
 @each_engine
@@ -132,7 +133,9 @@ def test_a_history_cut_off_by_a_kill_continues(shared, window, script):
         again = script(answer)
         assert window.again(name, again)["result"] == answer
         assert len(again.last.results) == 1
-    assert [entry.source for entry, _ in history.read(report["history"])].count("prompt") == 3
+    assert [entry.source for entry, _ in history.read(report["history"], 0, format_of(report["history"]))].count(
+        "prompt"
+    ) == 3
 
 
 @each_engine
@@ -147,7 +150,9 @@ def test_a_steer_joins_the_run_even_after_what_would_have_been_its_last_reply(wi
     report = window.report(name)
     assert (report["result"], report["unread_steers"]) == ("second thoughts", [])
     assert task.last.text("user").split("\n")[1:] == ["go left", "go on"]
-    assert [entry.source for entry, _ in history.read(report["history"]) if entry.source] == [
+    assert [
+        entry.source for entry, _ in history.read(report["history"], 0, format_of(report["history"])) if entry.source
+    ] == [
         "prompt",
         "steer",
         "steer",
@@ -193,12 +198,8 @@ def test_stop_keeps_the_text_so_far(window, script):
     assert window.ask("stop", name=name)["type"] == "stopping"
     report = window.report(name)
     assert (ending(report), report["result"]) == (("aborted", "ABORTED"), "half a thou")
-    assert window.ask("result", name=name) | {"id": 0} == {
-        "type": "answer",
-        "id": 0,
-        "state": "interrupted",
-        "text": "half a thou",
-    }
+    answer = window.ask("result", name=name)
+    assert (answer["state"], answer["text"], answer["outcome"]) == ("interrupted", "half a thou", "aborted")
     assert window.code("stop", name=name) == "SUBAGENT_NOT_RUNNING"
     assert window.again(name, script("back"))["result"] == "back"
 

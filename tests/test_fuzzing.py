@@ -88,9 +88,12 @@ def test_the_store(root, files, data):
     store = TreeStore(root)
     status = store.status()
     assert status.error is None or (files == "owners/*" and "owners/" in status.error.message)
-    reads = [lambda: store.answer("lead", 0), lambda: store.answer("cut off", 0), lambda: read_session_header(session)]
+    reads = [lambda: store.child("lead"), store.news_for_root, lambda: read_session_header(session)]
     if files != "owners/*":
-        reads += [lambda: history.saved_answer(str(target), 0), lambda: Conversation._load(str(target))]
+        reads += [
+            lambda: history.saved_answer(str(target), 0, history.OWN_FORMAT),
+            lambda: Conversation(str(target), print),
+        ]
     for read in reads:
         with contextlib.suppress(RefusedError):
             read()

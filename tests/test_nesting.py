@@ -52,9 +52,9 @@ def test_a_parent_waits_for_every_child_and_usage_adds_up(window, script):
 
 
 def test_a_report_is_not_lost_when_the_reply_in_flight_runs_out_of_room(window, script):
-    child, cut = Hold("found"), Hold(Stream("", "length"))
+    child, cut = Hold("quince"), Hold(Stream("", "length"))
     lead = script(
-        Use("subagent", name="c", prompt=script(child)), lambda seen: "read" if "found" in seen.text() else cut
+        Use("subagent", name="c", prompt=script(child)), lambda seen: "read" if "quince" in seen.text() else cut
     )
     name = window.start(lead, role="lead")
     cut.reached()

@@ -5,12 +5,12 @@ import threading
 
 import pytest
 
-from callboard.actors import Ask, Create, Error, RefusedError, Submitted, driver
-from callboard.actors.subagent import Subagent
-from callboard.actors.worker_messages import Question, Read, Settled, SteerAnswer
+from callboard.actors import Ask, Create, Dialog, Error, RefusedError, Submitted, Usage, lifecycle
+from callboard.actors.worker_messages import Activity, OpenDialog, Read, RunBegan, RunEnded, SteerAnswer
 from callboard.runtime.store import owners
-from callboard.runtime.store.cycle import HeldTree
+from callboard.runtime.store.cycle import Cycle
 from callboard.runtime.store.lock import HeldLock
+from callboard.runtime.window.snapshot import WindowSnapshot
 from harness.rig import Rig
 from harness.site import eventually
 
@@ -56,7 +56,7 @@ def with_a_child(a):
 
 class TestEachAloneKeepsTheLock:
     def test_loading(self, rig, a, b):
-        loading = rig.block(HeldTree, "_recover")
+        loading = rig.block(Cycle, "_recover")
         requests = [a.post("create", name=name, **WORK) for name in ("one", "two")]
         assert loading.blocked == 1, "requests that arrive together share one attempt"
         assert held_against(b)
@@ -105,7 +105,9 @@ class TestEachAloneKeepsTheLock:
     def test_an_unsettled_prompt(self, a, b):
         a.manual = {"prompt"}
         worker = a.start("x")
-        assert held_against(b)
+        worker.finish("from a run that began before the prompt")
+        assert held_against(b) and worker.alive
+        worker.say(Read(worker.inputs("prompt")[0].number))
         worker.finish()
         assert works(b)
 
@@ -121,7 +123,7 @@ class TestEachAloneKeepsTheLock:
         assert works(b)
 
     def test_reading_the_answer_for_a_report(self, rig, a, b):
-        worker, reading = a.start("x"), rig.block(a.store, "saved_answer")
+        worker, reading = a.start("x"), rig.block(a.planner, "saved_answer")
         worker.die()
         assert held_against(b) and a.reports() == []
         reading.open()
@@ -136,7 +138,7 @@ class TestEachAloneKeepsTheLock:
         assert a.reports() == [("x", "completed")] and works(b)
 
     def test_disposal(self, a, b, monkeypatch):
-        monkeypatch.setattr(driver, "GRACE_S", 0.01)
+        monkeypatch.setattr(lifecycle, "GRACE_S", 0.01)
         a.manual = {"dispose", "kill"}
         worker = a.start("x")
         worker.finish()
@@ -157,8 +159,8 @@ class TestNoFailureIsRemembered:
     def test_before_the_hand_over(self, rig, a, b, then, step):
         where = {
             "loading": (owners, "load"),
-            "recovery": (HeldTree, "_recover"),
-            "planning": (a.planner, "plan"),
+            "recovery": (Cycle, "_recover"),
+            "planning": (WindowSnapshot, "plan"),
             "opening": (owners, "write"),
             "running": (owners, "write"),
         }[step]
@@ -207,7 +209,7 @@ def test_a_request_during_release_waits_for_it_and_makes_a_new_attempt(rig, a, m
     assert a.answered(request) == "submitted" and a.cycle is not first_cycle
 
 
-@pytest.mark.parametrize("during", [(owners, "load"), (HeldTree, "_recover")], ids=["loading", "recovery"])
+@pytest.mark.parametrize("during", [(owners, "load"), (Cycle, "_recover")], ids=["loading", "recovery"])
 def test_closing_during_acquisition(rig, a, b, during):
     acquiring = rig.block(*during)
     request, closes = a.post("create", name="x", **WORK), [a.post("close"), a.post("close")]
@@ -220,7 +222,7 @@ def test_closing_during_acquisition(rig, a, b, during):
 def test_closing_withdraws_dialogs_aborts_all_together_and_releases_last(rig, a, b):
     a.manual = {"dispose"}
     parent, child = with_a_child(a)
-    question = child.call(Question, "confirm", "May I?")
+    question = child.call(OpenDialog, Dialog(0, (), "confirm", "May I?", ()))
     a.next("dialog")
     close = a.post("close")
     assert a.all("withdrawn") and child.reply(question).value is None
@@ -241,7 +243,7 @@ def test_a_cancel_before_the_hand_over_rolls_back(rig, a, kind, step):
     a.manual = {"mount"} if step == "mounting" else set()
     barrier = {
         "loading": lambda: rig.block(owners, "load"),
-        "planning": lambda: rig.block(a.planner, "plan"),
+        "planning": lambda: rig.block(WindowSnapshot, "plan"),
         "mounting": lambda: None,
         "saving": lambda: rig.block(owners, "write", skip=kind == "create"),
     }[step]()
@@ -266,7 +268,7 @@ def test_a_late_message_touches_neither_the_next_execution_nor_the_next_cycle(ri
     old.finish("first")
     rig.settle()
     new = a.start("x", "ask")
-    for message in (Settled("completed", "late"), SteerAnswer(1), Create("stowaway", id=1, **WORK)):
+    for message in (RunEnded("completed", "late"), SteerAnswer(1), Create("stowaway", id=1, **WORK)):
         old.say(message)
     assert rig.is_locked() and a.states() == {"x": "running"}
     new.finish("second")
@@ -300,7 +302,7 @@ def test_a_report_on_its_way_to_a_failed_parent_is_dropped(rig, a):
     parent, child = with_a_child(a)
     child.manual = {"dispose"}
     child.finish()
-    parent.say(Settled("failed", error=Error("MODEL_ERROR", "HTTP 400")))
+    parent.say(RunEnded("failed", error=Error("MODEL_ERROR", "HTTP 400")))
     rig.settle()
     child.die()
     assert a.reports() == [("parent", "failed")] and not parent.inputs("report")
@@ -324,7 +326,7 @@ def test_a_parent_can_ask_again_the_moment_the_report_arrives(rig, a):
 @pytest.mark.parametrize("exception", [ZeroDivisionError(), KeyboardInterrupt()], ids=repr)
 def test_a_crashed_actor_is_a_failed_report_and_its_sibling_goes_on(rig, a, exception):
     victim, sibling = a.start("victim"), a.start("sibling")
-    crash = rig.block(Subagent, "_settled", failure=exception)
+    crash = rig.block(lifecycle.Lifecycle, "_run_ended", failure=exception)
     victim.finish()
     assert a.next("report")["error"]["code"] == "INTERNAL_ERROR" and not victim.alive
     crash.open()
@@ -336,3 +338,93 @@ def test_a_crashed_supervisor_ends_the_window(a):
     a.supervisor.tell(object())
     eventually(lambda: a.exits)
     assert a.exits == [False] and "closing" in a.notices()
+
+
+def test_a_waiting_parent_whose_extension_starts_another_run(rig, a):
+    parent, child = with_a_child(a)
+    parent.finish("waiting")
+    parent.say(RunBegan())
+    assert a.answered(a.post("steer", name="parent", **WORK)) == "steered"
+    parent.finish("still waiting")
+    parent.finish("and without announcing it")
+    child.finish()
+    rig.settle()
+    parent.finish("digested")
+    assert a.next("report")["result"] == "digested"
+
+
+@pytest.mark.parametrize("ended", [RunEnded("completed", "early"), RunEnded("failed", error=Error("MODEL_ERROR", "x"))])
+def test_a_worker_whose_run_ends_before_the_hand_over(rig, a, ended):
+    a.manual = {"mount"}
+    request = a.post("create", name="x", **WORK)
+    a.workers[0].say(ended)
+    a.workers[0].mounted()
+    assert a.answered(request) == ("MODEL_ERROR" if ended.error else "submitted")
+    assert a.answered(a.post("close")) == "closed" and not rig.is_locked()
+
+
+def test_work_ends_and_is_reported_when_no_thread_can_be_made(rig, a, monkeypatch):
+    def no_thread(_):
+        raise RuntimeError("can't start new thread")
+
+    finishing, stopped = a.start("finishing", timeout_s=60), a.start("stopped")
+    with monkeypatch.context() as patch:
+        patch.setattr(threading.Thread, "start", no_thread)
+        assert a.code("create", name="one more", **WORK) == "INTERNAL_ERROR"
+        finishing.finish()
+        a.ask("stop", name="stopped")
+        assert {a.next("report")["outcome"] for _ in range(2)} == {"completed", "aborted"} and not stopped.alive
+    assert works(a)
+
+
+class TestRootTurns:
+    @pytest.fixture
+    def root(self, rig):
+        return rig.open_with_root_agent()
+
+    def test_a_report_wakes_the_root_although_the_prompt_that_was_mounting_is_withdrawn(self, rig, root):
+        child = root.start("x")
+        root.manual = {"mount"}
+        say = root.post("say", prompt="hello")
+        child.finish()
+        rig.settle()
+        root.manual = set()
+        root.post("cancel", request=say)
+        woken = root.workers[-1]
+        assert root.answered(say) == "ABORTED" and woken.inputs("report") and not root.all("finished")
+        woken.finish()
+        assert root.next("turn_ended")["more"] is False and root.next("finished")
+
+    def test_a_report_that_comes_as_the_turn_ends_starts_another(self, rig, root):
+        child = root.start("x")
+        root.manual = {"dispose"}
+        root.post("say", prompt="hello")
+        turn = root.workers[-1]
+        turn.say(Activity(1, "answered", Usage(requests=1)))
+        turn.finish()
+        rig.settle()
+        child.finish()
+        rig.settle()
+        turn.die()
+        assert root.next("turn_ended")["more"] is True
+        rig.settle()
+        assert not turn.inputs("report") and root.workers[-1].inputs("report") and not root.all("finished")
+
+    def test_a_report_waits_for_another_windows_turn_without_the_tree_lock(self, rig, root):
+        other, child = rig.open_with_root_agent(), root.start("x")
+        other.post("say", prompt="hello")
+        child.finish()
+        assert root.next("idle") and not rig.is_locked() and not root.all("finished") and len(root.workers) == 1
+        assert root.code("say", prompt="hello") == "ROOT_TURN_IN_USE"
+        other.workers[0].finish()
+        eventually(lambda: len(root.workers) == 2 and root.workers[1].inputs("report"))
+
+    def test_after_an_interrupt_an_unread_report_waits_for_the_next_prompt(self, rig, root):
+        child = root.start("x")
+        root.manual = {"report"}
+        child.finish()
+        rig.settle()
+        root.post("interrupt")
+        assert root.next("finished") and len(root.workers) == 2
+        root.post("say", prompt="go on")
+        assert root.workers[-1].inputs("report")

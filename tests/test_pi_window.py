@@ -179,7 +179,7 @@ def test_a_supervisor_that_dies_is_reported_and_started_again(site):
     (sleeper,) = site.pids(1)
     os.kill(supervisor_of(pi).pid, signal.SIGKILL)
     assert "SIGKILL" in pi.next("extension_ui_request", method="notify", notifyType="error")["message"]
-    until_told(pi, 'interrupted: ["a"]')
+    until_told(pi, "will not report: 'a'")
     eventually(lambda: not is_alive(sleeper))
     assert "is interrupted" in use(site, pi, "subagent_result", name="a")
 

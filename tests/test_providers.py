@@ -8,9 +8,9 @@ import time
 import pytest
 
 from callboard.actors.worker_messages import Forecast
+from callboard.runtime.options import Options
 from callboard.runtime.project.projects import Projects
 from callboard.runtime.window.forecast import forecast
-from callboard.runtime.window.options import Options
 from harness.model import Fail, Stream, Use
 from harness.pi import needs_pi
 from harness.site import ending, write

@@ -266,7 +266,7 @@ def test_model_and_thinking_come_from_the_request_then_the_role_then_the_parent(
     chosen = [
         (task.last.body["model"], task.last.body.get("reasoning_effort")) for task in children.values() if task.requests
     ]
-    assert chosen == [("gpt-5", "high"), ("gpt-5-mini", "low"), ("scripted", None), ("gpt-5", "high")]
+    assert chosen == [("gpt-5", "high"), ("gpt-5-mini", "low"), ("scripted", "low"), ("gpt-5", "high")]
     assert "'opus'" in window.notices() and "only an alias or the default" in lead.last.results[-1]
 
 

@@ -36,7 +36,7 @@ def test_json_piped_input_and_continue(site):
 def test_failure_and_bad_usage_have_their_own_exit_codes(site):
     child = Hold()
     task = site.script(
-        Use("subagent", name="c", prompt=site.script(Use("ls"), child)), lambda _: child.reached() or Fail(400)
+        Use("subagent", name="c", prompt=site.script(Use("ls"), child)), lambda _: child.reached() or Fail(401)
     )
     assert json.loads(site.command("run", "--json", task).stdout)["usage"]["requests"] == 2, "cut-off work counts"
     assert json.loads(site.command("run", "--json", "--cwd", "absent", "x").stdout)["error"]["code"] == "CWD_NOT_FOUND"

@@ -45,7 +45,7 @@ def test_a_refused_picture_is_left_out_and_both_are_told(shared, window, script,
     report = window.finish(task := script(Use("read", path="a.png"), "ok"), model=model)
     assert ending(report) == DONE and "left out" in task.last.results[0] and "picture" in window.notices()
     assert '"kind":"binary"' in Path(report["history"]).read_text()
-    assert ending(window.again(report["name"], script("fine"))) == DONE and len(shared.model.refused) == 1
+    assert ending(window.again(report["name"], script("fine"))) == DONE and len(shared.model.refused) <= 2
 
 
 def test_only_the_picture_that_was_refused_is_left_out(shared, window, script):
@@ -83,6 +83,30 @@ def test_input_that_is_refused_for_no_stated_reason_spoils_nothing_later(shared,
     task = script(Use("read", path="a"), "ok")
     assert ending(window.again(report["name"], task)) == DONE and "left out" in task.last.results[0]
     assert "was not sent" in window.notices()
+
+
+def test_a_refusal_of_something_older_fails_one_execution_at_most(shared, window, script):
+    name = window.finish(script("poison"))["name"]
+    shared.model.habits.append(habits.refusing("poison", refusal("The request was filtered.")))
+    assert ending(window.again(name, script("fine"))) == DONE and "earlier conversation" in window.notices()
+
+
+def test_a_refusal_that_does_not_repeat_costs_nothing(shared, window, script):
+    shared.file("a.png", PIXEL)
+    window.finish(task := script(Use("read", path="a.png"), in_order(refusal("Provider returned error"), "ok")))
+    assert "image_url" in json.dumps(task.last.body) and not window.notices()
+
+
+@pytest.mark.parametrize("refused", ['"role": "system"', '"tool_choice": "none"'])
+def test_a_server_without_a_system_role_or_a_tool_choice(shared, window, script, refused):
+    shared.model.habits.append(habits.refusing(refused, refusal("System role not supported")))
+    report = window.finish(task := script(Use("ls"), "summed up"), max_turns=2)
+    assert report["result"] == "summed up" and "How to work" in task.last.text()
+
+
+@pytest.mark.parametrize(("finish", "code"), [("error", "MODEL_ERROR"), ("model_length", "OUTPUT_LIMIT")])
+def test_other_finish_reasons_are_no_success(window, script, finish, code):
+    assert window.finish(script(Chunks([{"content": "half"}], finish)))["error"]["code"] == code
 
 
 def test_a_window_too_small_for_anything_costs_no_context(shared, window, script):

@@ -120,8 +120,9 @@ def test_servers_that_fail_are_left_out_and_named_to_user_and_model(shared, wind
         guarded.shutdown()
     assert task.last.results == ["ran ping"] and not is_alive(*shared.pids(1))
     for name, cause in zip(servers, failing, strict=True):
-        assert re.search(f"{name}.*{re.escape(cause)}", window.notices()) and name in task.last.text("system")
+        assert re.search(f"{name}.*\n?.*{re.escape(cause)}", window.notices()) and name in task.last.text("system")
     assert "swordfish" not in window.notices() + task.last.text() and "Always say please." in task.last.text("system")
+    assert "TOKEN" not in task.last.text()
     needs_it = shared.role("tools: mcp__broken0__x")
     assert "MOUNT_FAILED: Its role needs" in window.refusal("create", name="needs it", prompt="x", role=needs_it)
 

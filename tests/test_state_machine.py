@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from callboard.actors import Ask, Create, Error, Steer, Stop
-from callboard.actors.worker_messages import Settled
+from callboard.actors.worker_messages import RunEnded
 from harness.rig import FakeWorker, Rig
 from harness.site import write
 
@@ -151,7 +151,7 @@ class Windows(RuleBasedStateMachine):
     def fail(self, number, dies):
         path = self.pick(number, "talking", "waiting")
         worker = self.live[path].worker
-        worker.die() if dies else worker.say(Settled("failed", error=Error("MODEL_ERROR", "HTTP 400")))
+        worker.die() if dies else worker.say(RunEnded("failed", error=Error("MODEL_ERROR", "HTTP 400")))
         self.end(path, "failed", "interrupted" if dies else "idle")
 
     @rule(window=windows, crash=st.booleans())

@@ -44,7 +44,7 @@ def link(path, beside):
 DAMAGE = {
     "malformed": lambda root, lead, _: (root.write_text(root.read_text()[:-5]), root)[1],
     "empty": lambda root, lead, _: (lead.write_text(""), lead)[1],
-    "newer": lambda root, lead, _: edit(root, lambda file: file.update(format=2, more=1)),
+    "newer": lambda root, lead, _: edit(root, lambda file: file.update(format=99, more=1)),
     "wrong root": lambda root, lead, _: edit(root, lambda file: file.update(root="0" * 32)),
     "wrong owner": lambda root, lead, _: edit(lead, lambda file: file.update(owner="0" * 32)),
     "wrong parent": lambda root, lead, _: edit(lead, lambda file: file.update(parent="0" * 32)),

@@ -8,7 +8,7 @@ import os
 from textual import events
 from textual.app import App
 
-from callboard.runtime.hosts.terminal import questions
+from callboard.runtime.hosts.terminal import dialog_screen
 from callboard.runtime.hosts.terminal.launch import Picker
 from callboard.runtime.store.catalog import known_roots
 from callboard.runtime.store.root import open_root
@@ -21,7 +21,7 @@ def piloted(test):
     def run(site, monkeypatch):
         for name, value in site.env.items():
             monkeypatch.setenv(name, value)
-        monkeypatch.setattr(questions, "DEAF_FOR_S", 0)
+        monkeypatch.setattr(dialog_screen, "DEAF_FOR_S", 0)
         asyncio.run(test(site, monkeypatch))
 
     return run
@@ -120,8 +120,8 @@ async def test_a_withdrawn_question_goes_and_quitting_with_work_running_asks(sit
     site.settings(ui_timeout_ms=1500)
     async with terminal(site) as me:
         await me.sends(site.script(Use("bash", command="touch no"), Hold()))
-        await me.until(lambda: isinstance(me.app.screen, questions.Question))
-        await me.until(lambda: not isinstance(me.app.screen, questions.Question))
+        await me.until(lambda: isinstance(me.app.screen, dialog_screen.DialogScreen))
+        await me.until(lambda: not isinstance(me.app.screen, dialog_screen.DialogScreen))
         await me.press("ctrl+q")
         await me.sees("Work is running")
         await me.press("escape")

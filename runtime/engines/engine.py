@@ -8,9 +8,9 @@ from typing import Any, Protocol
 from msgspec.structs import replace
 
 from ...actors.errors import RefusedError
-from ...actors.messages import CallTool, DialogKind, Refused, RequestId, ToolResult
+from ...actors.messages import CallTool, Dialog, Refused, RequestId, ToolResult
 from ...actors.model_tools import request_for, tool_result
-from ...actors.worker_messages import Approval, Call, CallReply, Decision, FromWorker, Input, ModelChoice, Question
+from ...actors.worker_messages import Call, CallReply, Decision, FromWorker, Input, ModelChoice, OpenDialog
 
 
 class Engine(Protocol):
@@ -18,10 +18,10 @@ class Engine(Protocol):
         """Load the history, model, tools and services, without writing anything."""
 
     async def take(self, given: Input) -> None:
-        """Queue the input and return. Send `Read` once it is saved, and `Settled` whenever nothing is left to do."""
+        """Queue the input and return. Send `Read` once it is saved, and `RunBegan` and `RunEnded` around each run."""
 
     async def dispose(self) -> None:
-        """Abort any run, which still sends its `Settled`, and close what the mount opened."""
+        """Abort any run, which still sends its `RunEnded`, and close what the mount opened."""
 
 
 class Link:
@@ -52,15 +52,8 @@ class Link:
         self.children_submitted += result.submitted is not None
         return result
 
-    async def ask(
-        self,
-        kind: DialogKind,
-        title: str,
-        options: tuple[str, ...] = (),
-        approval: Approval | None = None,
-        expires_after_s: float | None = None,
-    ) -> Decision:
-        reply = await self.call(Question(kind, title, options, approval, expires_after_s))
+    async def open_dialog(self, dialog: Dialog, expires_after_s: float | None = None) -> Decision:
+        reply = await self.call(OpenDialog(dialog, expires_after_s))
         if isinstance(reply, Refused):
             return Decision(None, reply.message)
         assert isinstance(reply, Decision)

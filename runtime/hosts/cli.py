@@ -46,7 +46,7 @@ def window(
         if any(context.params.values()):  # or they would be ignored
             context.fail(f"Options go after the command: callboard {command} [OPTIONS]")
         return
-    from ..window.options import Options
+    from ..options import Options
     from .terminal.launch import open_window
 
     with flags.refusals_as_exits():
@@ -69,7 +69,7 @@ def run(
 
     Exit status: 0 answered, 1 failed, 2 bad usage, 3 the root is busy in another window, 130 interrupted.
     """
-    from ..window.options import Options
+    from ..options import Options
     from .run import run
 
     options = Options(session, None, cwd, model, approve, trust, max_live)
@@ -89,12 +89,14 @@ def serve(
     unattended: Annotated[bool, typer.Option("--unattended", help="Answer every dialog with no.")] = False,
     throwaway: Annotated[bool, typer.Option("--throwaway", help="Use a new root, and delete it on closing.")] = False,
     host_engine: Annotated[
-        Literal["native", "pi"] | None,
-        typer.Option("--host-engine", help="The engine that most subagents will use, to be loaded ahead."),
+        str | None,
+        typer.Option(
+            "--host-engine", metavar="ENGINE", help="The engine that most subagents will use, to be loaded ahead."
+        ),
     ] = None,
 ) -> None:
     """Be a window that speaks JSON Lines on standard input and output."""
-    from ..window.options import Options
+    from ..options import Options
     from ..window.process import serve
 
     serve(
@@ -114,7 +116,7 @@ def mcp(
     max_live: flags.MaxLive = None,
 ) -> None:
     """Offer subagents to an MCP client. Without --session, they are this directory's own."""
-    from ..window.options import Options
+    from ..options import Options
     from .mcp.server import serve
 
     with flags.refusals_as_exits():
@@ -157,9 +159,9 @@ def trust(
     revoke: Annotated[bool, typer.Option("--revoke", help="Take the trust back.")] = False,
 ) -> None:
     """Let a project load its own settings, roles, skills, MCP servers and extensions."""
+    from ..options import Options
     from ..project.trust import project_folder, set_trust
     from ..store.files import home
-    from ..window.options import Options
     from .terminal_text import one_line
 
     with flags.refusals_as_exits():

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ...actors.errors import RefusedError
 from ...actors.messages import AgentInfo, Ask, Create, Event, Progress, Report, Status, Steer, Tree
-from ..window.client import Window
+from ..client.window import Window
 from .terminal_text import label, one_line
 
 MODEL = "scripted:demo"

@@ -11,13 +11,13 @@ from typing import Literal
 from msgspec import Struct
 
 from ...actors.errors import RefusedError
-from ..engines.providers import problem_with_model
+from ..engines.native.providers import problem_with_model
 from ..project import models, services
 from ..project.projects import Projects, own_things
 from ..project.settings import Settings
 from ..project.trust import project_folder
 from ..store.files import home
-from .looking import print_json, show, table
+from .inspection import print_json, show, table
 
 
 class Check(Struct):
@@ -47,7 +47,7 @@ def _checks(directory: str, flag: str | None) -> Iterator[Check]:
     projects, settings, project = Projects(home(), lambda _: None), Settings(), project_folder(directory)
     try:
         settings = projects.settings(directory)
-        projects.rules([directory])
+        projects.rules((directory,))
         services.find_services(home(), projects.trusted(directory), directory, lambda _: True, lambda _: None)
         yield Check("settings", "ok", f"approve: {settings.approve}")
     except RefusedError as refusal:

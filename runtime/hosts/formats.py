@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from ...actors.messages import Dialog, State, Tree
 from ...actors.model_text import call_summary, clip
-from ..store.transcript import Item
+from ..engines.transcript import Item
 from .terminal_text import one_line
 
 STATE_MARKS: dict[State, tuple[str, str]] = {
@@ -59,5 +59,7 @@ def call_line(call: Item) -> str:
 def whole_question(dialog: Dialog) -> str:
     """An approval also says where the call would run, and why it is asked."""
     return (
-        f"{dialog.title}\n\nIn {dialog.directory}. Asked because {dialog.because}." if dialog.approval else dialog.title
+        f"{dialog.title}\n\nIn {dialog.directory}. Envelope because {dialog.because}."
+        if dialog.approval
+        else dialog.title
     )

@@ -16,10 +16,10 @@ def sessions(
     as_json: flags.Json = False,
 ) -> None:
     """List this directory's sessions, the latest first."""
-    from . import looking
+    from . import inspection
 
     with flags.refusals_as_exits():
-        looking.sessions(None if everywhere else os.getcwd(), as_json=as_json)
+        inspection.sessions(None if everywhere else os.getcwd(), as_json=as_json)
 
 
 @app.command()
@@ -30,10 +30,10 @@ def status(
 ) -> None:
     """Show a session's tree of subagents, and who has it."""
     from ..store.catalog import find_root
-    from . import looking
+    from . import inspection
 
     with flags.refusals_as_exits():
-        if not looking.status(find_root(session, os.getcwd()), watch=watch, as_json=as_json):
+        if not inspection.status(find_root(session, os.getcwd()), watch=watch, as_json=as_json):
             raise typer.Exit(exit_codes.FAILURE)
 
 
@@ -47,19 +47,19 @@ def log(
 ) -> None:
     """Print a transcript."""
     from ..store.catalog import find_root
-    from . import looking
+    from . import inspection
 
     with flags.refusals_as_exits():
-        looking.log(find_root(session, os.getcwd()), name, follow=follow, whole=whole, as_json=as_json)
+        inspection.log(find_root(session, os.getcwd()), name, follow=follow, whole=whole, as_json=as_json)
 
 
 @app.command()
 def roles(as_json: flags.Json = False) -> None:
     """List the roles of this directory, with each one's source and problems."""
-    from . import looking
+    from . import inspection
 
     with flags.refusals_as_exits():
-        looking.roles(os.getcwd(), as_json=as_json)
+        inspection.roles(os.getcwd(), as_json=as_json)
 
 
 @app.command()
@@ -78,8 +78,8 @@ def rm(
 ) -> None:
     """Delete a session and its subagents. Worktrees that hold work are kept."""
     from ..store.catalog import find_root
-    from ..store.removal import remove_root
     from ..store.tree import TreeStore
+    from ..window.removal import remove_root
     from .terminal_text import one_line
 
     with flags.refusals_as_exits():

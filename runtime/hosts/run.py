@@ -12,7 +12,6 @@ from dataclasses import replace
 
 from msgspec import Struct
 
-from ...actors.codec import encode
 from ...actors.errors import Error, RefusedError, error_of
 from ...actors.messages import (
     MAX_PROMPT_BYTES,
@@ -21,6 +20,7 @@ from ...actors.messages import (
     Closed,
     Dialog,
     Event,
+    Finished,
     Notice,
     Outcome,
     Progress,
@@ -29,13 +29,13 @@ from ...actors.messages import (
     TurnEnded,
     Usage,
 )
+from ..client.async_window import AsyncWindow
+from ..options import Options
 from ..store.files import write_all
-from ..window.async_client import AsyncWindow
-from ..window.options import Options
 from . import exit_codes
 from .flags import choose_session
 from .formats import whole_question
-from .terminal_text import inert, label, one_line, tell_user
+from .terminal_text import inert, json_line, label, one_line, tell_user
 
 
 class Summary(Struct):
@@ -79,6 +79,7 @@ class _Run:
     def __init__(self) -> None:
         self.ended: asyncio.Future[TurnEnded] = asyncio.get_running_loop().create_future()
         self.reports: list[Report] = []
+        self._latest: TurnEnded | None = None
         self._shown: dict[AgentPath, str] = {}
 
     def handle(self, event: Event) -> None:
@@ -92,9 +93,12 @@ class _Run:
                 tell_user(f"[{one_line(name)}] {outcome}" + (f": {one_line(error.message)}" if error else ""))
             case Notice(message):
                 tell_user(f"note: {message}")
-            case TurnEnded(more=more, error=error):
-                if not more or (error and error.code not in ("NO_ANSWER", "OUTPUT_LIMIT")):
+            case TurnEnded(error=error):
+                self._latest = event
+                if error and error.code not in ("NO_ANSWER", "OUTPUT_LIMIT"):  # nobody is left to read the reports
                     self.end(event)
+            case Finished() if self._latest:
+                self.end(self._latest)
 
     def end(self, ended: TurnEnded) -> None:
         if not self.ended.done():
@@ -156,7 +160,7 @@ def run(options: Options, argument: str | None, *, latest: bool, as_json: bool) 
         summary = Summary("failed", "", error_of(refusal), Usage(), None, [])
     try:
         if as_json:
-            write_all(1, encode(summary) + b"\n")
+            write_all(1, json_line(summary))
         elif summary.result and summary.outcome in ("completed", "incomplete"):
             write_all(1, f"{inert(summary.result) if os.isatty(1) else summary.result}\n".encode())
     except OSError as error:

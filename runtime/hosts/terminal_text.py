@@ -3,6 +3,7 @@
 import re
 import sys
 
+from ...actors.codec import encode
 from ...actors.messages import AgentPath
 
 # Control characters, marks that reorder or hide text, and the surrogates of undecodable names.
@@ -14,6 +15,11 @@ _ACTS_ON_A_TERMINAL = re.compile(
 def inert(text: str) -> str:
     """Show each such character as its escape, so that nothing is hidden either."""
     return _ACTS_ON_A_TERMINAL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def json_line(value: object) -> bytes:
+    """JSON lets most of these characters stand as they are."""
+    return _ACTS_ON_A_TERMINAL.sub(lambda found: f"\\u{ord(found[0]):04x}", encode(value).decode()).encode() + b"\n"
 
 
 def one_line(text: str) -> str:

@@ -27,11 +27,11 @@ export class Channel {
   }
 
   /** Resolves with the reply. If `signal` aborts first, the request is cancelled, and is still answered. */
-  async ask(request, signal) {
+  async request(request, signal) {
     if (this.#ended) return this.#ended;
     const id = ++this.#lastId;
     const reply = new Promise((resolve) => this.#waiting.set(id, resolve));
-    const cancel = () => this.ask({ type: "cancel", request: id });
+    const cancel = () => this.request({ type: "cancel", request: id });
     this.#output.write(`${JSON.stringify({ ...request, id }, wellFormed)}\n`);
     if (signal?.aborted) cancel();
     signal?.addEventListener("abort", cancel);

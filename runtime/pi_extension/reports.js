@@ -6,8 +6,7 @@ import { REPORT, reportMessage } from "./tools.js";
 const RETRY_MS = 100;
 
 export class Reports {
-  /** The names of the subagents that owe one. */
-  owed = new Set();
+  expected = false;
   #pi;
   #ctx;
   #held = [];
@@ -26,7 +25,7 @@ export class Reports {
       if (outcome === "completed") {
         if (hasUnansweredReport(context)) return { continue: true };
         // Without a screen, Pi exits as soon as it has settled.
-        if (!ctx.hasUI && this.owed.size && (await new Promise((resolve) => (this.#endWait = resolve)))) {
+        if (!ctx.hasUI && this.expected && (await new Promise((resolve) => (this.#endWait = resolve)))) {
           return { continue: true };
         }
       }
@@ -41,11 +40,16 @@ export class Reports {
     this.#endWait(true);
   }
 
+  /** From a submission until the supervisor says that it has finished. */
+  expect(more) {
+    this.expected = more;
+    if (!more) this.#endWait(false);
+  }
+
   close() {
     clearTimeout(this.#retry);
-    this.owed.clear();
     this.#held = [];
-    this.#endWait(false);
+    this.expect(false);
   }
 
   #send() {

@@ -40,7 +40,7 @@ export class Screen {
   }
 
   /** Resolves with the user's answer, or with `undefined` if the dialog was withdrawn. */
-  async ask({ path, kind, title, options }) {
+  async show({ path, kind, title, options }) {
     const { signal } = (this.#dialog = new AbortController());
     const { ui, mode } = this.#ctx;
     const [heading, text] = [`Subagent ${label(path)} asks`, inert(title)];

@@ -41,8 +41,8 @@ export class Supervisor {
     });
   }
 
-  ask(request, signal) {
-    return this.#channel.ask(request, signal);
+  request(request, signal) {
+    return this.#channel.request(request, signal);
   }
 
   /** Resolves when its subagents are stopped and saved, and the lock is free. */

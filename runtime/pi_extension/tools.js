@@ -2,6 +2,10 @@
 
 export const REPORT = "subagent-report";
 
+export function noteMessage(text) {
+  return { customType: "callboard-note", content: text, display: false };
+}
+
 export function reportMessage(text, details) {
   return { customType: REPORT, content: text, display: true, details };
 }

@@ -3,7 +3,7 @@
 import { Reports } from "./reports.js";
 import { renderReport, Screen } from "./screen.js";
 import { Supervisor } from "./supervisor.js";
-import { REPORT, registerTools } from "./tools.js";
+import { noteMessage, REPORT, registerTools } from "./tools.js";
 import { isBelowGitTop, trustDecision } from "./trust.js";
 
 /** `command` starts Callboard. Pi loads the extension afresh for each session. */
@@ -16,7 +16,7 @@ export default function (pi, command) {
 
   pi.on("session_start", async (_event, ctx) => {
     const file = ctx.sessionManager.getSessionFile();
-    screen = new Screen(ctx, () => supervisor.ask({ type: "status" }));
+    screen = new Screen(ctx, () => supervisor.request({ type: "status" }));
     trusted = trustDecision(ctx);
     flags = [`--cwd=${ctx.cwd}`, "--host-engine=pi"];
     if (file) flags.push(`--session=${file}`, `--session-id=${ctx.sessionManager.getSessionId()}`);
@@ -24,10 +24,15 @@ export default function (pi, command) {
     if (!ctx.hasUI) flags.push("--unattended");
     // Without a saved session no window opens, and each call gets that refusal. A throwaway one can list the tools.
     open(file ? flags : [...flags, "--throwaway"]);
-    const { tools, code, message } = await supervisor.ask({ type: "list_tools" });
+    const { tools, code, message } = await supervisor.request({ type: "list_tools" });
     if (!file) await supervisor.close();
     if (tools) registerTools(pi, tools, call);
     else screen.notify(`There are no subagents until this is mended and Pi is reloaded. ${code}: ${message}`, "error");
+  });
+
+  pi.on("before_agent_start", async () => {
+    const text = await news();
+    if (text) return { message: noteMessage(text) };
   });
 
   pi.on("session_shutdown", async () => {
@@ -44,18 +49,23 @@ export default function (pi, command) {
   function call(request, signal, { model, thinkingLevel }) {
     if (supervisor.ended && !closing) open(flags);
     const agent = { engine: "pi", model: model && `${model.provider}/${model.id}`, thinking: thinkingLevel, trusted };
-    return supervisor.ask({ ...request, agent }, signal);
+    return supervisor.request({ ...request, agent }, signal);
+  }
+
+  async function news() {
+    return supervisor && (await supervisor.request({ type: "read_news" })).text;
   }
 
   function hear(message) {
     if (closing) return;
     switch (message.type) {
       case "tool_result":
-        if (message.submitted !== null) reports.owed.add(message.submitted);
+        if (message.submitted !== null) reports.expect(true);
         break;
+      case "finished":
+        return reports.expect(false);
       case "report": {
         const { name, role, outcome, error, history, usage } = message;
-        reports.owed.delete(name);
         reports.deliver(message.text, { name, role, outcome, error, history, usage });
         screen.reported(name);
         break;
@@ -72,18 +82,20 @@ export default function (pi, command) {
   }
 
   async function answer(dialog) {
-    const value = await screen.ask(dialog);
-    if (value !== undefined) await supervisor.ask({ type: "respond", dialog: dialog.dialog, value });
+    const value = await screen.show(dialog);
+    if (value !== undefined) await supervisor.request({ type: "respond", dialog: dialog.dialog, value });
   }
 
-  function died(cause) {
-    const lost = [...reports.owed];
-    reports.owed.clear();
+  async function died(cause) {
     screen.clear();
     screen.notify(`${cause} It starts again at the next call.`, "error");
-    if (!lost.length) return;
-    // The model was told to wait for their reports.
-    const next = "subagent_result shows how far each got, and ask_subagent has it go on.";
-    reports.deliver(`[subagent report] ${cause}\nThese were interrupted: ${JSON.stringify(lost)}. ${next}`, { lost });
+    if (!reports.expected) return;
+    // The model was told to wait for reports. Another supervisor can say what became of them once the lock is free.
+    open(flags);
+    for (let tries = 0; tries < 100 && (await supervisor.request({ type: "status" })).lock === "other"; tries++) {
+      await new Promise((resolve) => setTimeout(resolve, 100));
+    }
+    if (!closing) reports.deliver(`[subagent report] ${cause}\n${(await news()) ?? ""}`);
+    reports.expect(false);
   }
 }

@@ -1,11 +1,10 @@
 """Which model a window or a subagent uses."""
 
 import os
-import re
 from collections.abc import Callable
 
 from ...actors.errors import RefusedError
-from ...actors.messages import EngineName
+from ..engines.kinds import EngineKind
 from .settings import Settings
 
 MODEL_BY_KEY = {
@@ -14,11 +13,6 @@ MODEL_BY_KEY = {
     "GEMINI_API_KEY": "google:gemini-3.8-flash",
     "GOOGLE_API_KEY": "google:gemini-3.8-flash",
     "OPENROUTER_API_KEY": "openrouter:anthropic/claude-sonnet-5.5",
-}
-_MODEL = r"(?!(off|minimal|low|medium|x?high|max)$)."  # not the level of Pi's alias:level
-_HAS_PROVIDER: dict[EngineName, re.Pattern[str]] = {
-    "native": re.compile(rf"(gateway/)?[\w-]+:{_MODEL}"),
-    "pi": re.compile(rf"[\w.-]+[:/]{_MODEL}"),
 }
 
 NO_MODEL = (
@@ -33,18 +27,13 @@ def default_model(flag: str | None, settings: Settings) -> str | None:
     return settings.model_aliases.get(model, model) if model else None
 
 
-def spelled_for(engine: EngineName, name: str) -> str:
-    """Pi's `provider/id` may also be given as `provider:id`, so that one role or alias serves both engines."""
-    return re.sub(r"^([\w.-]+):", r"\1/", name) if engine == "pi" else name
-
-
-def from_role(name: str | None, engine: EngineName, settings: Settings, notify: Callable[[str], None]) -> str | None:
+def from_role(name: str | None, engine: EngineKind, settings: Settings, notify: Callable[[str], None]) -> str | None:
     """`None` means to inherit. Role files name models in other programs' ways, so those count as aliases."""
     if name is None or name == "inherit":
         return None
     if name in settings.model_aliases:
         return settings.model_aliases[name]
-    if _HAS_PROVIDER[engine].match(name):
+    if engine.names_a_model(name):
         return name
     notify(f"The model alias {name!r} is not in your model_aliases, so the parent's model is used.")
     return None
@@ -53,7 +42,7 @@ def from_role(name: str | None, engine: EngineName, settings: Settings, notify: 
 def from_request(
     name: str | None,
     default: str | None,
-    engine: EngineName,
+    engine: EngineKind,
     settings: Settings,
     notify: Callable[[str], None],
     *,

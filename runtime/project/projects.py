@@ -1,9 +1,10 @@
-"""One window's view of the user's and each project's configuration. Everything is read afresh when it is needed."""
+"""One window's view of the user's and each project's configuration. Each thing is read once, when it is needed."""
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from ...actors.errors import RefusedError
 from ...actors.permissions import Rule
@@ -13,6 +14,9 @@ from . import roles, rules, services, settings, skills
 from .role_file import RoleFile
 from .settings import Settings
 from .trust import is_trusted, project_folder
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _NEEDS_TRUST = (
     *settings.PROJECT_FILES,
@@ -30,10 +34,29 @@ def own_things(project: Path) -> list[str]:
     return [] if found and project == Path.home() else found
 
 
+def _once(read: Callable[Concatenate["Projects", P], T]) -> Callable[Concatenate["Projects", P], T]:
+    def remembered(projects: "Projects", /, *arguments: P.args, **options: P.kwargs) -> T:
+        if (key := (read, *arguments)) not in projects._read:
+            projects._read[key] = read(projects, *arguments, **options)
+        value: T = projects._read[key]
+        return value
+
+    return remembered
+
+
 class Projects:
     def __init__(self, home: Path, notify: Callable[[str], None], also_trusted: Path | None = None) -> None:
         self.home, self._notify, self._also_trusted = home, notify, also_trusted
+        self._read: dict[tuple[object, ...], Any] = {}
 
+    def afresh(self) -> "Projects":
+        return Projects(self.home, self._notify, self._also_trusted)
+
+    @_once
+    def _user_settings(self) -> Settings:
+        return settings.user_settings(self.home)
+
+    @_once
     def trusted(self, directory: str) -> Path | None:
         """The directory's project folder, if things may be loaded from it."""
         project = project_folder(directory)
@@ -46,17 +69,23 @@ class Projects:
             )
         return None
 
+    @_once
     def settings(self, directory: str) -> Settings:
-        user, project = settings.user_settings(self.home), self.trusted(directory)
+        user, project = self._user_settings(), self.trusted(directory)
         return settings.with_project(user, project, self.home, self._notify) if project else user
 
-    def rules(self, directories: Sequence[str]) -> tuple[Rule, ...]:
+    @_once
+    def _imported_rules(self, folder: Path | None) -> list[Rule]:
+        return list(rules.imported(folder))
+
+    @_once
+    def rules(self, directories: tuple[str, ...]) -> tuple[Rule, ...]:
         """For an agent in the last of these directories. The restrictions of those above it bind it too."""
-        user, path = settings.user_settings(self.home), self.home / "settings.json"
+        user, path = self._user_settings(), self.home / "settings.json"
         found = [
             *rules.parsed("deny", user.deny, path),
             *rules.parsed("allow", user.allow, path),
-            *rules.imported(None),
+            *self._imported_rules(None),
         ]
         for directory in dict.fromkeys(directories):
             project = project_folder(directory)
@@ -65,9 +94,10 @@ class Projects:
             may_allow = directory == directories[-1] and self.trusted(directory)
             # Claude Code reads the settings of the folder that it was started in.
             for folder in {project, Path(directory)} - {rules.claude_folder().parent}:
-                found += (rule for rule in rules.imported(folder) if may_allow or rule.effect != "allow")
+                found += (rule for rule in self._imported_rules(folder) if may_allow or rule.effect != "allow")
         return tuple(dict.fromkeys(found))
 
+    @_once
     def role_files(self, directory: str) -> dict[str, RoleFile]:
         return roles.catalog(self.home, self.trusted(directory))
 
@@ -101,7 +131,10 @@ class Projects:
     def check_directory(self, directory: str, caller: Caller) -> None:
         """May this caller have a child in this resolved directory?"""
         if not os.path.isdir(directory):
-            raise RefusedError("CWD_NOT_FOUND", f"The directory {directory} does not exist.")
+            way = " If it was moved, open this session with --cwd and its new place." * (
+                directory == caller.directories[0]
+            )
+            raise RefusedError("CWD_NOT_FOUND", f"The directory {directory} does not exist.{way}")
         if directory == caller.directories[-1]:
             return
         if directory in caller.directories:

@@ -6,9 +6,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import get_args
 
-from ...actors.messages import EngineName, Thinking
+from ...actors.messages import Thinking
 from ...actors.policy import BUILT_IN_TOOLS, DELEGATE, READING_TOOLS, SKILLS, ToolPolicy
 from ...actors.records import Role
+from ..engines.kinds import all_kinds
 from . import front_matter
 from .front_matter import Value, normal_key, parse, prose
 from .text import problem_with, read_text, while_unchanged
@@ -243,7 +244,7 @@ class _Reader:
             thinking=self._thinking(),
             max_turns=self._max_turns(),
             worktree=isolation == "worktree" or bool(self._switch("worktree")),
-            engine=self._engine(),
+            engine=self._choice("engine", tuple(all_kinds())),
             skills=self._skills(),
         )
 
@@ -278,11 +279,6 @@ class _Reader:
         choice = self._choice("thinking", (*levels, "inherit", "true", "false", "none"))
         choice = {"true": "medium", "false": "off", "none": "off"}.get(choice or "", choice)
         return next((level for level in levels if level == choice), None)
-
-    def _engine(self) -> EngineName | None:
-        engines: tuple[EngineName, ...] = get_args(EngineName)
-        choice = self._choice("engine", engines)
-        return next((engine for engine in engines if engine == choice), None)
 
     def _max_turns(self) -> int | None:
         text = self._text("maxturns") or "0"

@@ -11,7 +11,6 @@ from ...actors.codec import UNREADABLE
 from ...actors.errors import RefusedError
 from .files import home, naming, reader
 from .root import Identity, Root, read_session_header
-from .transcript import Transcript
 
 ID_CHARS = 8
 
@@ -35,13 +34,6 @@ def last_used(root: Root) -> float:
         with suppress(OSError):
             times.append(path.stat().st_mtime)
     return max(times)
-
-
-def first_prompt(root: Root) -> str:
-    with suppress(RefusedError):
-        if not root.hosted:
-            return next((item.text for item in Transcript(str(root.session_file)).read_on() if item.kind != "note"), "")
-    return ""
 
 
 def can_be_continued(root: Root) -> bool:

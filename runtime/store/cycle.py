@@ -4,14 +4,15 @@ import os
 import threading
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from pathlib import Path
 
 from msgspec.structs import replace
 
+from ...actors.codec import encode
 from ...actors.messages import Holder
-from ...actors.records import ROOT, Owners, Record, Role, shown_state
-from ...actors.worker_messages import Mount
-from . import history, owners
-from .files import make_folder, naming
+from ...actors.records import ROOT, Owners, Record, Role, as_shown
+from . import owners
+from .files import make_folder, naming, replace_durably
 from .lock import HeldLock
 from .roles import save_role
 from .root import Root
@@ -20,14 +21,16 @@ EndLeftovers = Callable[[Collection[str]], None]
 """Ends what the executions with these histories left running, if their window and keepers were killed together."""
 
 
-class HeldTree:
+class Cycle:
     """Memory changes only after the disk has, and by swapping whole mappings, so readers need no lock."""
 
-    def __init__(self, root: Root, lock: HeldLock, end_leftovers: EndLeftovers) -> None:
+    def __init__(self, root: Root, lock: HeldLock, end_leftovers: EndLeftovers, move_to: str | None) -> None:
         self._root, self._lock, self._end_leftovers = root, lock, end_leftovers
         self._writing = threading.RLock()
         self._tree = owners.load(root)
         self._recover()
+        if move_to and not os.path.isdir(self.directory):
+            self._move(move_to)
 
     @property
     def directory(self) -> str:
@@ -47,31 +50,37 @@ class HeldTree:
     def release(self) -> None:
         self._lock.release()
 
-    def create(self, owner: str, record: Record, role: Role, mount: Mount) -> None:
+    def create(self, owner: str, record: Record, role: Role, history_header: bytes) -> None:
         """Each file is written before anything refers to it."""
         with self._writing, naming(self._root.folder):
             for folder in ("owners", "histories", "roles"):
                 make_folder(self._root.folder / folder)
             save_role(self._root, role)
-        history.begin(mount.history, record.id, self._root.key, mount.choice, mount.directory)
+        replace_durably(Path(self._root.history(record.id)), history_header)
         with self._writing:
             self.save(owner, record)
             self._tree.parents[record.id] = owner
             if owner != ROOT:
                 self._mark_as_parent(owner)
 
-    def save(self, owner: str, record: Record) -> None:
+    def save(self, owner: str, record: Record, output: object = None) -> None:
+        if output is not None:
+            with naming(path := self._root.output_file(record.id)):
+                make_folder(path.parent)
+            replace_durably(path, encode({"format": owners.FORMAT, "output": output}))
         with self._writing:
             children = self._tree.owners.get(owner, {})
             if (earlier := children.get(record.name)) and earlier.id == record.id and earlier.has_children:
                 record = replace(record, has_children=True)
-            self._write(owner, children | {record.name: record})
+            self._write(owner, children | {record.name: record}, [record.name])
 
     def discard(self, owner: str, record: Record) -> None:
         with self._writing:
             children = self._tree.owners.get(owner, {})
             if (listed := children.get(record.name)) and listed.id == record.id:
-                self._write(owner, {name: child for name, child in children.items() if child is not listed})
+                self._write(
+                    owner, {name: child for name, child in children.items() if child is not listed}, [record.name]
+                )
         self._remove_history(record)
 
     def _mark_as_parent(self, owner: str) -> None:
@@ -80,21 +89,50 @@ class HeldTree:
         if not record.has_children:
             self.save(grandparent, replace(record, has_children=True))
 
-    def _write(self, owner: str, children: dict[str, Record]) -> None:
+    def _write(self, owner: str, children: dict[str, Record], changed: Collection[str]) -> None:
         self._lock.refuse_if_replaced()
-        owners.write(self._root, self._tree, owner, children)
+        owners.write(self._root, self._tree, owner, children, changed)
         self._tree.owners = self._tree.owners | {owner: children}
 
     def _recover(self) -> None:
         for owner, children in self._tree.owners.items():
             if left := [child for child in children.values() if child.state in ("opening", "running")]:
                 self._end_leftovers({self._root.history(child.id) for child in left})
-                states = ((child, shown_state(child, live=False)) for child in children.values())
-                self._write(owner, {child.name: replace(child, state=state) for child, state in states if state})
+                recovered = filter(None, (as_shown(child, live=False) for child in children.values()))
+                self._write(owner, {child.name: child for child in recovered}, [child.name for child in left])
                 for child in left:
                     if child.state == "opening":
                         self._remove_history(child)
 
+    def _move(self, new: str) -> None:
+        """The root's own directory is saved last, so that a move which is cut off is made again."""
+        old = self.directory
+
+        def moved(record: Record) -> Record:
+            if record.directory != old and not record.directory.startswith(f"{old}/"):
+                return record
+            worktree = record.worktree and replace(
+                record.worktree, repository=_moved(record.worktree.repository, old, new)
+            )
+            return replace(record, directory=new + record.directory.removeprefix(old), worktree=worktree)
+
+        for owner, children in self._tree.owners.items():
+            self._write(owner, {name: moved(child) for name, child in children.items()}, children)
+        self._tree.directory = new
+        with naming(self._root.folder):
+            make_folder(self._root.folder / "owners")
+        self._write(ROOT, self._tree.owners.get(ROOT, {}), ())
+        self._root.make_listed(new)
+
     def _remove_history(self, record: Record) -> None:
         with suppress(OSError):  # nothing refers to it any more, so at worst it is ignored
             os.unlink(self._root.history(record.id))
+
+
+def _moved(repository: str, old: str, new: str) -> str:
+    """It may lie above the directory that was moved, and have been moved with it."""
+    return (
+        repository
+        if os.path.isdir(repository)
+        else os.path.normpath(os.path.join(new, os.path.relpath(repository, old)))
+    )

@@ -1,12 +1,13 @@
 """Append-only JSON Lines conversations: a header line, then one entry per line. A line counts once it is whole.
 
-A subagent on the Pi engine has a session file of Pi's in place of one of these. The readers here take both.
+An engine may keep its histories in a format of its own, and then says how to read them as these.
 """
 
 import mmap
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,7 +19,6 @@ from ...actors.codec import UNREADABLE, encode
 from ...actors.errors import Code, RefusedError
 from ...actors.messages import Thinking
 from ...actors.worker_messages import ModelChoice, Source
-from . import pi_history
 from .files import damaged, naming, open_private, reader, replace_durably, write_all
 
 FORMAT = 1
@@ -71,31 +71,56 @@ class Outline(Struct, frozen=True):
     parts: tuple[Part, ...]
 
 
-def check_format(path: Path | str, found: int, code: Code) -> None:
-    if found != FORMAT:
-        raise damaged(path, f"has format {found}, and this Callboard reads format {FORMAT}. Upgrade it.", code)
+@dataclass(frozen=True)
+class HistoryFormat:
+    recognises: Callable[[bytes], bool]
+    """By its first line."""
+    wrap_header: Callable[[Header, str], object]
+    """Callboard's header and the agent's directory, as the first line."""
+    unwrap_header: Callable[[bytes], bytes | Raw]
+    entry: Callable[[bytes], Entry | None]
+    moved_header: Callable[[bytes, str], bytes | None] = lambda *_: None
+    """The first line for another directory, if it names one and that is not this one."""
 
 
-def begin(path: str, agent: str, root: str, choice: ModelChoice, directory: str) -> None:
-    header = Header("callboard-history", FORMAT, agent, root, choice.model, choice.thinking)
-    line = encode(pi_history.header_around(header, agent, directory) if choice.engine == "pi" else header)
-    replace_durably(Path(path), line + b"\n")
+OWN_FORMAT = HistoryFormat(lambda line: b'"callboard-' in line[:30], lambda own, _: own, bytes, _entries.decode)
 
 
-def inspect(path: str, agent: str, root: str) -> tuple[ModelChoice, int]:
-    """Check whose history this is. Returns its model, and the byte at which its next entry will start."""
+def check_format(path: Path | str, found: int, code: Code, newest: int = FORMAT) -> None:
+    if not 1 <= found <= newest:
+        raise damaged(path, f"has format {found}, and this Callboard reads up to format {newest}. Upgrade it.", code)
+
+
+def header(agent: str, root: str, choice: ModelChoice, directory: str, form: HistoryFormat) -> bytes:
+    own = Header("callboard-history", FORMAT, agent, root, choice.model, choice.thinking)
+    return encode(form.wrap_header(own, directory)) + b"\n"
+
+
+def first_line(path: str) -> bytes:
+    with naming(path, _UNAVAILABLE), reader(path) as file:
+        return file.readline(MAX_HEADER_BYTES)
+
+
+def inspect(path: str, agent: str, root: str, form: HistoryFormat) -> tuple[Header, int]:
+    """Check whose history this is. Returns its header, and the byte at which its next entry will start."""
     with naming(path, _UNAVAILABLE), reader(path) as file:
         line = file.readline(MAX_HEADER_BYTES)
-        by_pi = pi_history.is_header(line)
         try:
-            header = msgspec.json.decode(pi_history.own_header(line) if by_pi else line, type=Header)
+            own = msgspec.json.decode(form.unwrap_header(line), type=Header)
         except UNREADABLE as error:
             raise damaged(path, f"has a damaged header ({error})", _UNAVAILABLE) from None
-        check_format(path, header.format, _UNAVAILABLE)
-        if (header.id, header.root) != (agent, root) or not line.endswith(b"\n"):
+        check_format(path, own.format, _UNAVAILABLE)
+        if (own.id, own.root) != (agent, root) or not line.endswith(b"\n"):
             raise damaged(path, "is not this subagent's history", _UNAVAILABLE)
-        choice = ModelChoice(header.model, header.thinking, "pi" if by_pi else "native")
-        return choice, _end_of_whole_lines(file.fileno())
+        return own, _end_of_whole_lines(file.fileno())
+
+
+def move_to(path: str, directory: str, form: HistoryFormat) -> None:
+    """The line never gets shorter, so a saved position stays at or before the entry that it meant."""
+    line = first_line(path)
+    if moved := form.moved_header(line, directory):
+        with naming(path), reader(path) as file:
+            replace_durably(Path(path), moved.ljust(len(line) - 1) + b"\n" + file.read()[len(line) :])
 
 
 def _end_of_whole_lines(descriptor: int) -> int:
@@ -108,33 +133,21 @@ def cut_torn_line(descriptor: int) -> None:
     os.ftruncate(descriptor, _end_of_whole_lines(descriptor))
 
 
-def read(path: str, start: int = 0) -> Iterator[tuple[Entry, int]]:
+def read(path: str, start: int = 0, form: HistoryFormat = OWN_FORMAT) -> Iterator[tuple[Entry, int]]:
     """Each entry from byte `start` on, with the byte at which the next one starts."""
     with naming(path, _UNAVAILABLE), reader(path) as file:
-        header = file.readline(MAX_HEADER_BYTES)
-        decode = _from_pi if pi_history.is_header(header) else _entries.decode
-        position = file.seek(start) if start else len(header)
+        file.seek(max(start - 1, 0))
+        position = file.tell() + len(file.readline())  # the header, or the end of the line before `start`
         for line in file:
             if not line.endswith(b"\n"):
                 return
             try:
-                entry: Entry | None = decode(line)
+                entry = form.entry(line)
             except UNREADABLE as error:
                 raise damaged_entry(path, position, error) from None
             position += len(line)
             if entry is not None:
                 yield entry, position
-
-
-def _from_pi(line: bytes) -> MessageEntry | None:
-    message = pi_history.message_in(line)
-    return pi_entry(message) if message else None
-
-
-def pi_entry(message: pi_history.Message) -> MessageEntry | None:
-    """One of Pi's messages, as much of it as `outline` reads."""
-    shape = pi_history.native_shape(message)
-    return None if shape is None else MessageEntry(Raw(encode(shape)), message.source)
 
 
 def damaged_entry(path: str, position: int, error: Exception) -> RefusedError:
@@ -161,9 +174,9 @@ def answer_after(earlier: str, message: Outline) -> str:
     return earlier if calls else ""
 
 
-def saved_answer(path: str, start: int) -> str:
+def saved_answer(path: str, start: int, form: HistoryFormat) -> str:
     answer = ""
-    for entry, position in read(path, start):
+    for entry, position in read(path, start, form):
         if isinstance(entry, MessageEntry):
             try:
                 answer = answer_after(answer, outline(entry.message))

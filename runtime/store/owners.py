@@ -1,6 +1,10 @@
-"""Owner files, each listing one parent's direct children. Reading fails closed and repairs nothing."""
+"""Owner files, each listing one parent's direct children. Reading fails closed and repairs nothing.
+
+A long list goes on in further files, called pages, so that a change rewrites only a few siblings.
+"""
 
 import os
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,9 +15,11 @@ from msgspec import Struct
 from ...actors.codec import UNREADABLE, encode
 from ...actors.records import ROOT, Record
 from .files import damaged, is_symlink, naming, reader, replace_durably
-from .history import FORMAT, check_format
+from .history import check_format
 from .root import Root
 
+FORMAT = 2
+_PAGE_SIZE = 32
 _MAX_DEPTH = 200
 
 
@@ -28,6 +34,9 @@ class OwnerFile(_Versioned, forbid_unknown_fields=True):
     children: list[Record]
     directory: str | None = None
     """In the root's own file."""
+    page: int = 0
+    more_pages: int = 0
+    """In a parent's first file."""
 
 
 @dataclass
@@ -36,12 +45,31 @@ class SavedTree:
     owners: dict[str, dict[str, Record]]
     parents: dict[str, str]
     """Each subagent's owner."""
+    pages: dict[str, list[list[str]]]
+    """The names in each of an owner's files."""
 
 
-def write(root: Root, tree: SavedTree, owner: str, children: dict[str, Record]) -> None:
-    directory = tree.directory if owner == ROOT else None
-    content = OwnerFile(FORMAT, root.key, owner, tree.parents.get(owner), list(children.values()), directory)
-    replace_durably(root.owner_file(owner), encode(content))
+def write(root: Root, tree: SavedTree, owner: str, children: dict[str, Record], changed: Collection[str]) -> None:
+    """Save the pages that have, or are to have, the `changed` names."""
+    pages = list(tree.pages.get(owner, [[]]))
+    known, touched, earlier_count = tree.owners.get(owner, {}), set(), len(pages)
+    for name in changed:
+        if name in known:
+            touched.add(next(number for number in reversed(range(len(pages))) if name in pages[number]))
+        else:
+            pages += [[]] * (len(pages[-1]) >= _PAGE_SIZE)
+            pages[-1] = [*pages[-1], name]
+            touched.add(len(pages) - 1)
+    if len(pages) > earlier_count or not touched:
+        touched.add(0)
+    for number in sorted(touched, reverse=True):  # the first file refers to the others, so it is written last
+        pages[number] = [name for name in pages[number] if name in children]
+        listed, is_first = [children[name] for name in pages[number]], number == 0
+        directory = tree.directory if owner == ROOT and is_first else None
+        parent, more_pages = tree.parents.get(owner), (len(pages) - 1) * is_first
+        content = OwnerFile(FORMAT, root.key, owner, parent, listed, directory, number, more_pages)
+        replace_durably(root.owner_file(owner, number), encode(content))
+    tree.pages[owner] = pages
 
 
 def saved_directory(root: Root) -> str:
@@ -54,7 +82,7 @@ def load(root: Root) -> SavedTree:
     root.refuse_linked_folders()
     with naming(root.folder):
         _refuse_links_below(root.folder)
-    tree = SavedTree(root.first_directory, {}, {})
+    tree = SavedTree(root.first_directory, {}, {}, {})
     waiting = [(ROOT, 0)]
     while waiting:
         owner, depth = waiting.pop()
@@ -66,17 +94,24 @@ def load(root: Root) -> SavedTree:
             raise damaged(path, "is missing, though its parent says that it has children")
         if owner == ROOT:
             tree.directory = content.directory or tree.directory
-        children = tree.owners[owner] = {child.name: child for child in content.children}
+        pages = [content.children]
+        for number in range(1, content.more_pages + 1):
+            if (page := _read(root, owner, tree.parents.get(owner), number)) is None:
+                raise damaged(root.owner_file(owner, number), f"is missing, though {path.name} refers to it")
+            pages.append(page.children)
+        listed = [child for page in pages for child in page]
+        tree.pages[owner] = [[child.name for child in page] for page in pages]
+        children = tree.owners[owner] = {child.name: child for child in listed}
         known = len(tree.parents)
-        tree.parents.update((child.id, owner) for child in content.children)
-        if not len(content.children) == len(children) == len(tree.parents) - known or depth > _MAX_DEPTH:
+        tree.parents.update((child.id, owner) for child in listed)
+        if not len(listed) == len(children) == len(tree.parents) - known or depth > _MAX_DEPTH:
             raise damaged(path, "lists a duplicate or circular identity")
-        waiting += [(child.id, depth + 1) for child in content.children if child.has_children]
+        waiting += [(child.id, depth + 1) for child in listed if child.has_children]
     return tree
 
 
-def _read(root: Root, owner: str, parent: str | None) -> OwnerFile | None:
-    path, data = root.owner_file(owner), None
+def _read(root: Root, owner: str, parent: str | None, page: int = 0) -> OwnerFile | None:
+    path, data = root.owner_file(owner, page), None
     with naming(path), suppress(FileNotFoundError), reader(path) as file:
         data = file.read()
     if data is None:
@@ -85,10 +120,10 @@ def _read(root: Root, owner: str, parent: str | None) -> OwnerFile | None:
         content = msgspec.json.decode(data, type=OwnerFile)
     except UNREADABLE as error:
         with suppress(*UNREADABLE):
-            check_format(path, msgspec.json.decode(data, type=_Versioned).format, "STORE_ERROR")
+            check_format(path, msgspec.json.decode(data, type=_Versioned).format, "STORE_ERROR", FORMAT)
         raise damaged(path, f"is malformed ({error})") from None
-    check_format(path, content.format, "STORE_ERROR")
-    if (content.root, content.owner, content.parent) != (root.key, owner, parent):
+    check_format(path, content.format, "STORE_ERROR", FORMAT)
+    if (content.root, content.owner, content.parent, content.page) != (root.key, owner, parent, page):
         raise damaged(path, "belongs to another root, owner or parent")
     return content
 

@@ -81,8 +81,15 @@ class Root:
     def worktrees(self) -> Path:
         return self.home / "worktrees" / self.key
 
-    def owner_file(self, owner: str) -> Path:
-        return self.folder / "owners" / f"{owner}.json"
+    def owner_file(self, owner: str, page: int = 0) -> Path:
+        return self.folder / "owners" / (f"{owner}.{page}.json" if page else f"{owner}.json")
+
+    def output_file(self, agent: str) -> Path:
+        return self.folder / "outputs" / f"{agent}.json"
+
+    @property
+    def receipts(self) -> Path:
+        return self.folder / "receipts"
 
     def role_file(self, role_hash: str) -> Path:
         return self.folder / "roles" / f"{role_hash}.json"
@@ -90,10 +97,11 @@ class Root:
     def history(self, agent: str) -> str:
         return f"{self.folder}/histories/{agent}.jsonl"
 
-    def make_listed(self) -> None:
+    def make_listed(self, moved_to: str | None = None) -> None:
         """By the holder of one of its locks. If the disk is full, that is for a write that matters to report."""
-        if not self.identity_file.exists():
-            identity = Identity(FORMAT, self.session_id, str(self.session_file), self.first_directory, self.hosted)
+        if moved_to or not self.identity_file.exists():
+            directory = moved_to or self.first_directory
+            identity = Identity(FORMAT, self.session_id, str(self.session_file), directory, self.hosted)
             with suppress(RefusedError):
                 replace_durably(self.identity_file, encode(identity))
 
@@ -105,7 +113,10 @@ class Root:
 
 def open_root(session: Path, directory: str, session_id: str | None = None) -> Root:
     """With a `session_id` the file is a host's. Without, it is Callboard's own, and is made if it is missing."""
-    path = Path(os.path.realpath(os.path.expanduser(session)))
+    try:
+        path = Path(os.path.realpath(os.path.expanduser(session)))
+    except FileNotFoundError:
+        raise RefusedError("CWD_NOT_FOUND", f"{session} is in the current directory, which has been deleted.") from None
     for spelling in (str(path), directory, str(home())):
         if not _is_utf8(spelling):
             raise RefusedError("INVALID_ARGUMENT", f"The path {spelling!r} is not valid UTF-8.")

@@ -1,32 +1,40 @@
 """One root's store: taking its locks, and the looks that need none."""
 
+import os
+import secrets
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 
+import msgspec
+
+from ...actors.codec import UNREADABLE
 from ...actors.errors import Code, RefusedError, error_of
-from ...actors.messages import AgentInfo, Answer, Holder, LockState, Tree
-from ...actors.model_text import children_text
-from ...actors.records import Record, walk
-from . import history, lock, owners
-from .cycle import EndLeftovers, HeldTree
-from .files import damaged, make_folder, naming
+from ...actors.messages import Holder, LockState, Tree
+from ...actors.news import Untold, untold
+from ...actors.records import ROOT, Record, as_shown, info, no_such_child, walk
+from . import lock, owners
+from .cycle import Cycle, EndLeftovers
+from .files import damaged, make_folder, naming, open_private, reader
 from .root import Root
 
 
 class TreeStore:
-    def __init__(self, root: Root, end_leftovers: EndLeftovers = lambda _: None) -> None:
-        self.root, self._end_leftovers = root, end_leftovers
+    def __init__(self, root: Root, end_leftovers: EndLeftovers = lambda _: None, move_to: str | None = None) -> None:
+        """`move_to` is where the root goes if its own directory is gone."""
+        self.root, self._end_leftovers, self._move_to = root, end_leftovers, move_to
+        self.window = secrets.token_hex(4)
         self._signing = threading.Lock()
         self._own_signatures: dict[Path, Holder] = {}
 
     def lock_tree(self) -> lock.HeldLock:
         return self._take(self.root.tree_lock, _scope_in_use)
 
-    def begin_cycle(self) -> HeldTree:
+    def begin_cycle(self) -> Cycle:
         held = self.lock_tree()
         try:
-            return HeldTree(self.root, held, self._end_leftovers)
+            return Cycle(self.root, held, self._end_leftovers, self._move_to)
         except BaseException:
             held.release()
             raise
@@ -56,7 +64,13 @@ class TreeStore:
             raise _scope_in_use(holder)
 
     def directory(self) -> str:
-        return owners.saved_directory(self.root)
+        saved = owners.saved_directory(self.root)
+        return self._move_to if self._move_to and not os.path.isdir(saved) else saved
+
+    def move_if_stranded(self) -> None:
+        """For a root turn, which starts no cycle."""
+        if self._move_to and not os.path.isdir(owners.saved_directory(self.root)):
+            self.begin_cycle().release()
 
     def status(self) -> Tree:
         try:
@@ -68,29 +82,43 @@ class TreeStore:
                 state, holder = "free", None
             return Tree(state, (), None if state == "free" else holder, error_of(damage))
         held = state != "free"
-        agents = tuple(
-            AgentInfo(path, record.role, shown, self.history_path(record), record.updated)
-            for path, record, shown in walk(tree.owners, lambda _: held)
-        )
+        agents = tuple(info(path, each, self.history_path(each)) for path, each in walk(tree.owners, lambda _: held))
         return Tree(state, agents, holder if held else None)
 
-    def answer(self, name: str, offset: int) -> Answer:
-        (lock_state, _), tree = self._snapshot()
-        children = []
-        for path, record, state in walk(tree.owners, lambda _: lock_state != "free"):
-            if path == (name,):
-                return Answer(state, self.saved_answer(record)[offset:])
-            if len(path) == 1:
-                children.append(AgentInfo(path, record.role, state, "", record.updated))
-        raise RefusedError("SUBAGENT_NOT_FOUND", f"There is no subagent {name!r}. {children_text(children)}")
+    def child(self, name: str) -> Record:
+        (state, _), tree = self._snapshot()
+        children = {name: as_shown(each, live=state != "free") for name, each in tree.owners.get(ROOT, {}).items()}
+        if found := children.get(name):
+            return found
+        raise no_such_child(name, children.values())
 
     def history_path(self, record: Record) -> str:
         return self.root.history(record.id)
 
-    def saved_answer(self, record: Record) -> str:
-        path = self.history_path(record)
-        history.inspect(path, record.id, self.root.key)
-        return history.saved_answer(path, record.latest_from)
+    def output(self, record: Record) -> object:
+        with naming(path := self.root.output_file(record.id)), reader(path) as file:
+            try:
+                return msgspec.json.decode(file.read(), type=dict[str, object])["output"]
+            except (*UNREADABLE, KeyError) as error:
+                raise damaged(path, f"is malformed ({error})") from None
+
+    def news_for_root(self) -> Untold | None:
+        """A window delivers the reports of its own work, so only what other windows have left is news."""
+        (state, _), tree = self._snapshot()
+        children = (each for each in tree.owners.get(ROOT, {}).values() if each.window != self.window)
+        return None if state == "other" else self.news(children)
+
+    def news(self, children: Iterable[Record]) -> Untold | None:
+        receipts: set[str] = set()
+        with naming(self.root.receipts), suppress(FileNotFoundError):
+            receipts = set(os.listdir(self.root.receipts))
+        return untold(filter(None, (as_shown(each, live=False) for each in children)), receipts)
+
+    def acknowledge(self, receipts: Iterable[str]) -> None:
+        with suppress(OSError):  # at worst, a parent is told of an ending twice
+            self.root.receipts.mkdir(0o700, exist_ok=True)
+            for receipt in receipts:
+                os.close(open_private(self.root.receipts / receipt, os.O_WRONLY | os.O_CREAT))
 
     def _look(self) -> tuple[LockState, Holder | None]:
         self.root.refuse_linked_folders()

@@ -1,1 +1,1 @@
-"""The supervisor process, and the clients that launch one."""
+"""What wires up the supervisor's process."""

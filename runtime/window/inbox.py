@@ -10,8 +10,8 @@ from io import BufferedReader
 from ...actors.codec import LINE_TOO_LONG, decode_request, salvage_id
 from ...actors.errors import RefusedError
 from ...actors.mailbox import Ref
-from ...actors.messages import MAX_LINE_BYTES, CallTool, ListTools, Refused, Request, Result, Status
-from ...actors.signals import Asked
+from ...actors.messages import MAX_LINE_BYTES, CallTool, ListTools, ReadNews, Refused, Request, Result, Status
+from ...actors.signals import Envelope
 from ...actors.worker_messages import CallReply
 from .outbox import Outbox
 
@@ -46,7 +46,7 @@ def listen(requests: BufferedReader, supervisor: Ref, outbox: Outbox, ended: Cal
                 outbox.put(Refused(refusal.code, refusal.message, id=salvage_id(line)))
             else:
                 limited = _is_a_read(request) and reads.acquire()
-                supervisor.ask(Asked(request, after_a_read if limited else outbox.put))  # returns once it is taken
+                supervisor.ask(Envelope(request, after_a_read if limited else outbox.put))  # returns once it is taken
             while not outbox.has_room(timeout=1):
                 if hung_up.poll(0):
                     return
@@ -58,7 +58,7 @@ def _is_a_read(request: Request) -> bool:
     """Nothing else limits these, and their replies can be large."""
     if isinstance(request, CallTool):
         return request.tool == "subagent_result"
-    return isinstance(request, Status | Result | ListTools)
+    return isinstance(request, Status | Result | ListTools | ReadNews)
 
 
 def _lines(requests: BufferedReader, outbox: Outbox) -> Iterator[bytes]:

@@ -17,24 +17,24 @@ from ...actors.errors import RefusedError
 from ...actors.mailbox import tell
 from ...actors.messages import PROTOCOL, Close, Notice, Ready, Refused
 from ...actors.ports import Ports
-from ...actors.signals import Asked
+from ...actors.signals import Envelope
 from ...actors.supervisor import Supervisor
 from ...actors.worker_messages import INSIDE_WORKER
+from ..options import Options
 from ..project.projects import Projects
 from ..project.trust import project_folder
 from ..store.files import home, write_all
-from ..store.removal import remove_root
 from ..store.root import Root, new_session_file, open_root
 from ..store.tree import TreeStore
 from ..workers import system
 from ..workers.fork_server import ForkServer
 from ..workers.launcher import ProcessLauncher
-from .doorbell import Doorbell
 from .forecast import forecast
 from .inbox import listen, take_standard_streams
-from .options import Options
 from .outbox import Outbox
 from .planner import WindowPlanner
+from .removal import remove_root
+from .shutdown import Shutdown
 
 _FLUSH_PATIENCE_S = 5.0
 
@@ -42,14 +42,14 @@ _FLUSH_PATIENCE_S = 5.0
 def serve(options: Options) -> NoReturn:
     logging.basicConfig(format="callboard: %(levelname)s: %(message)s")
     requests, output = take_standard_streams()
-    doorbell = Doorbell()
+    shutdown = Shutdown()
     try:
         root = _open(options)
     except RefusedError as refusal:
         write_all(output, encode(Refused(refusal.code, refusal.message)) + b"\n")
         sys.exit(1)
-    outbox = Outbox(output, doorbell.ask_to_close)
-    store = TreeStore(root, partial(system.end_marked, INSIDE_WORKER))
+    outbox = Outbox(output, shutdown.ask_to_close)
+    store = TreeStore(root, partial(system.end_marked, INSIDE_WORKER), options.directory() if options.cwd else None)
     directory = root.first_directory
     with suppress(RefusedError):  # a damaged store is for requests to report
         directory = store.directory()
@@ -62,13 +62,13 @@ def serve(options: Options) -> NoReturn:
     server = _start_fork_server(options, projects, directory)
     ports = Ports(store, WindowPlanner(options, store, projects, notify_once), ProcessLauncher(server))
     attended = not options.unattended
-    supervisor = Supervisor.start(ports, outbox.put, doorbell.ended, attended=attended, root_agent=options.root_agent)
-    listening = (requests, supervisor, outbox, doorbell.ask_to_close)
+    supervisor = Supervisor.start(ports, outbox.put, shutdown.ended, attended=attended, root_agent=options.root_agent)
+    listening = (requests, supervisor, outbox, shutdown.ask_to_close)
     threading.Thread(target=listen, args=listening, name="inbox", daemon=True).start()
 
     gc.freeze()  # what is loaded by now lasts, and would make full collections both slow and rare
-    while (orderly := doorbell.wait()) is None:
-        tell(supervisor, Asked(Close(), lambda _: None))
+    while (orderly := shutdown.wait()) is None:
+        tell(supervisor, Envelope(Close(), lambda _: None))
     server.close()
     if options.throwaway:
         with suppress(RefusedError):

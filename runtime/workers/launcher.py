@@ -6,6 +6,7 @@ import time
 from concurrent.futures import Future
 
 from ...actors.ports import Lock
+from .errands import Errands
 from .fork_server import Forked, ForkServer
 from .process import Tell, WorkerProcess, discard, is_usable
 
@@ -31,6 +32,9 @@ class ProcessLauncher:
             self._changed.notify()
             forking = self._take_spare() or self._server.fork(ahead_of_time=False)
         return WorkerProcess(self._server, forking, lock.fileno(), tell)
+
+    def errands(self, lock: Lock) -> Errands:
+        return Errands(self, lock)
 
     def _take_spare(self) -> Future[Forked] | None:
         while self._spares:

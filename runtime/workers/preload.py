@@ -1,6 +1,5 @@
 """Imported once, by the fork server, so that every worker starts with the engine loaded and its caches warm."""
 
-import asyncio
 import gc
 import os
 import signal
@@ -27,14 +26,12 @@ def _end_with_window(preload: Preload) -> None:
 def _load(preload: Preload) -> None:
     import psutil  # noqa: F401
 
-    from ..engines.pi import engine  # noqa: F401
+    from ..engines.kinds import all_kinds
+    from ..workspace import worktrees  # noqa: F401
     from . import keeper, worker  # noqa: F401
 
-    if preload.forecast.native:
-        from ..engines.native.rehearsal import prepare, rehearse
-
-        prepare(preload.forecast, preload.scratch)
-        asyncio.run(rehearse())
+    for kind in all_kinds().values():
+        kind.preload(preload.forecast, preload.scratch)
 
 
 _preload = msgspec.json.decode(os.environ["CALLBOARD_PRELOAD"], type=Preload)

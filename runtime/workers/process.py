@@ -125,7 +125,8 @@ def discard(server: ForkServer, forking: Future[Forked]) -> None:
             end_processes(server, forked)
 
     if not forking.cancel():
-        threading.Thread(target=end, name="discard", daemon=True).start()
+        with suppress(RuntimeError):  # without a thread for it, the pair lasts until the window closes
+            threading.Thread(target=end, name="discard", daemon=True).start()
 
 
 def is_usable(forked: Forked) -> bool:

@@ -6,21 +6,24 @@ from contextlib import suppress
 from typing import NoReturn
 
 from ...actors.codec import encode
-from ...actors.driver import PULSES_PER_STALL
 from ...actors.errors import error_of
+from ...actors.lifecycle import PULSES_PER_STALL
 from ...actors.worker_messages import (
     INSIDE_WORKER,
     Dispose,
+    Errand,
     FromWorker,
     Input,
     Mount,
     Mounted,
     Pulse,
-    Settled,
+    RunEnded,
     ToWorker,
 )
 from ..engines.engine import Engine, Link
+from ..engines.kinds import kind_of
 from .channel import Connection, receive_share, to_worker
+from .errands import perform
 
 
 def work(channel: Connection, environment: dict[str, str], rehearses: bool) -> None:
@@ -28,16 +31,6 @@ def work(channel: Connection, environment: dict[str, str], rehearses: bool) -> N
         os.environ.pop(name, None)
     os.environ.update(environment)
     asyncio.run(_serve(channel, environment, rehearses))
-
-
-def _engine(mount: Mount, link: Link, environment: dict[str, str], lock: int) -> Engine:
-    if mount.engine == "pi":
-        from ..engines.pi.engine import PiEngine
-
-        return PiEngine(mount, link, environment, lock)
-    from ..engines.native.engine import NativeEngine
-
-    return NativeEngine(mount, link, environment)
 
 
 async def _serve(channel: Connection, environment: dict[str, str], rehearses: bool) -> None:
@@ -63,6 +56,9 @@ async def _serve(channel: Connection, environment: dict[str, str], rehearses: bo
 
     link = Link(send)
     mount = receive()
+    if isinstance(mount, Errand):
+        send(perform(mount))
+        _leave()
     assert isinstance(mount, Mount)
     os.environ[INSIDE_WORKER] = environment[INSIDE_WORKER] = mount.history
     inputs: asyncio.Queue[Input] = asyncio.Queue()
@@ -74,7 +70,7 @@ async def _serve(channel: Connection, environment: dict[str, str], rehearses: bo
                 inputs.put_nowait(message)
             case Dispose():
                 disposing.set()
-            case Mount():
+            case Mount() | Errand():
                 raise AssertionError("a worker mounts once")
             case _:
                 link.answer(message)
@@ -82,10 +78,10 @@ async def _serve(channel: Connection, environment: dict[str, str], rehearses: bo
     asyncio.get_running_loop().add_reader(channel.fileno(), dispatch)
     try:
         os.chdir(mount.directory)
-        engine = _engine(mount, link, environment, lock)
+        engine = kind_of(mount.engine).make(mount, link, environment, lock)
         send(Mounted(await engine.mount()))
     except Exception as failure:
-        send(Settled("failed", error=error_of(failure, "MOUNT_FAILED")))
+        send(RunEnded("failed", error=error_of(failure, "MOUNT_FAILED")))
         await disposing.wait()
         return
     tasks = [asyncio.create_task(each) for each in (_feed(engine, inputs, link), _pulse(link, mount.stall_timeout_s))]
@@ -102,7 +98,7 @@ async def _feed(engine: Engine, inputs: asyncio.Queue[Input], link: Link) -> Non
         while True:
             await engine.take(await inputs.get())
     except Exception as failure:
-        link.send(Settled("failed", error=error_of(failure)))
+        link.send(RunEnded("failed", error=error_of(failure)))
 
 
 async def _pulse(link: Link, stall_timeout_s: float) -> None:

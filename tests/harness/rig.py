@@ -13,7 +13,7 @@ import pykka
 from callboard.actors import mailbox
 from callboard.actors.codec import decode_request, encode
 from callboard.actors.ports import Ports
-from callboard.actors.signals import Asked
+from callboard.actors.signals import Envelope
 from callboard.actors.supervisor import Supervisor
 from callboard.actors.worker_messages import (
     Dispose,
@@ -23,14 +23,15 @@ from callboard.actors.worker_messages import (
     Mount,
     Mounted,
     Read,
-    Settled,
+    RunEnded,
     SteerAnswer,
 )
+from callboard.runtime.options import Options
 from callboard.runtime.project.projects import Projects
-from callboard.runtime.store.root import Root
+from callboard.runtime.store.root import Root, open_root
 from callboard.runtime.store.tree import TreeStore
-from callboard.runtime.window.options import Options
 from callboard.runtime.window.planner import WindowPlanner
+from callboard.runtime.workers.errands import Errands
 
 from .model import PATIENCE_S
 from .site import Conversation
@@ -66,7 +67,7 @@ class FakeWorker:
         self.say(Mounted(self.inbox[0].choice))
 
     def finish(self, text="done"):
-        self.say(Settled("completed", text))
+        self.say(RunEnded("completed", text))
 
     def die(self, cause="was killed by SIGKILL"):
         if self.alive:
@@ -114,7 +115,7 @@ class Barrier:
 
 
 class RiggedWindow(Conversation):
-    def __init__(self, rig, **options):
+    def __init__(self, rig, root_agent=False, **options):
         super().__init__()
         self.rig, self.workers, self.manual = rig, [], set()
         self.exits, self.host_throws, self.cycle = [], False, None
@@ -128,11 +129,16 @@ class RiggedWindow(Conversation):
         store.begin_cycle = remember_cycle
         projects = Projects(rig.root.home, lambda _: None)
         self.planner = WindowPlanner(Options(model="fake:model", **options), store, projects, lambda _: None)
-        self.supervisor = Supervisor.start(Ports(store, self.planner, self), self._emit, self.exits.append)
+        self.supervisor = Supervisor.start(
+            Ports(store, self.planner, self), self._emit, self.exits.append, root_agent=root_agent
+        )
 
     def launch(self, _lock, tell):
         self.workers.append(FakeWorker(tell, len(self.workers) + 1, set(self.manual)))
         return self.workers[-1]
+
+    def errands(self, lock):
+        return Errands(self, lock)
 
     def _emit(self, message):
         if self.host_throws:
@@ -143,7 +149,7 @@ class RiggedWindow(Conversation):
         self.hear(json.loads(encode(message)))
 
     def write(self, line):
-        self.supervisor.tell(Asked(decode_request(line), self._hear))
+        self.supervisor.tell(Envelope(decode_request(line), self._hear))
 
     def post(self, kind, **fields):
         """Send, and let everything happen that can."""
@@ -179,6 +185,11 @@ class Rig:
 
     def open(self, **options):
         return RiggedWindow(self, **options)
+
+    def open_with_root_agent(self):
+        self._monkeypatch.setenv("CALLBOARD_HOME", str(self.root.home))
+        self.root = open_root(self.root.session_file, self.root.first_directory)
+        return RiggedWindow(self, root_agent=True)
 
     def block(self, owner, method, *, skip=0, failure=None):
         self._barriers.append(Barrier(self, skip, failure))

@@ -5,8 +5,8 @@ import contextlib
 import time
 
 from callboard.runtime.hosts.terminal.app import WindowApp
+from callboard.runtime.options import Options
 from callboard.runtime.store.root import open_root
-from callboard.runtime.window.options import Options
 
 from .model import PATIENCE_S
 

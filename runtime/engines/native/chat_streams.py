@@ -10,6 +10,9 @@ import msgspec
 from ....actors.codec import UNREADABLE
 
 _DATA, _DONE = b"data:", b"[DONE]"
+_NOT_A_STREAM = 406
+_CUT_SHORT = ("model_length", "max_tokens", "max_output_tokens")
+_FAILED = ("error", "abort", "insufficient_system_resource")
 
 
 class TidyingClient(httpx2.AsyncClient):
@@ -17,6 +20,10 @@ class TidyingClient(httpx2.AsyncClient):
         response = await super().send(request, stream=stream, **options)
         if not (stream and response.status_code == 200 and request.url.path.endswith("/chat/completions")):
             return response
+        if response.headers.get("content-type", "").startswith("application/json"):  # such as a wrong address gives
+            return httpx2.Response(
+                _NOT_A_STREAM, text=(await response.aread()).decode(errors="replace"), request=request
+            )
         headers = [item for item in response.headers.items() if item[0] not in ("content-encoding", "content-length")]
         return httpx2.Response(200, headers=headers, stream=_Tidied(response), request=request)
 
@@ -45,6 +52,8 @@ class ChatChunks:
         self._calls: list[_Call] = []
 
     def tidied(self, line: bytes) -> bytes:
+        if line.startswith(b"error:"):
+            return _error(line.decode(errors="replace"))
         data = line.removeprefix(_DATA).strip() if line.startswith(_DATA) else b""
         if data == _DONE and self._last and not self._finished:  # the server has said that this is all
             choice = {"index": 0, "delta": {}, "finish_reason": "tool_calls" if self._calls else "stop"}
@@ -53,10 +62,15 @@ class ChatChunks:
             chunk = msgspec.json.decode(data)
             choice = chunk["choices"][0]
             self._last, self._finished = chunk, self._finished or bool(choice.get("finish_reason"))
-            if pieces := (choice.get("delta") or {}).get("tool_calls"):
-                for piece in pieces:
-                    self._place(piece)
-                return b"data: %b\n" % msgspec.json.encode(chunk)
+            if (reason := choice.get("finish_reason")) in _FAILED and not chunk.get("error"):
+                return _error(f"The server ended the reply with {reason!r}. {choice.get('error') or ''}")
+            if reason in _CUT_SHORT:
+                choice["finish_reason"] = "length"
+            if usage := choice.pop("usage", None):
+                chunk["usage"] = chunk.get("usage") or usage
+            for piece in (choice.get("delta") or {}).get("tool_calls") or ():
+                self._place(piece)
+            return b"data: %b\n" % msgspec.json.encode(chunk)
         return line + b"\n"
 
     def _place(self, piece: dict[str, Any]) -> None:
@@ -80,6 +94,10 @@ class ChatChunks:
         call.name = call.name or name
         call.arguments.append(arguments)
         piece["index"] = call.number
+
+
+def _error(message: str) -> bytes:
+    return b"data: %b\n\n" % msgspec.json.encode({"error": {"message": message}})
 
 
 class _Call(msgspec.Struct):

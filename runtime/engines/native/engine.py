@@ -16,23 +16,24 @@ from pydantic_ai.exceptions import AgentRunError, OutputTokenLimitExceeded, User
 from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, UserPromptPart
 from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.settings import ModelSettings
-from pydantic_ai.usage import UsageLimits
+from pydantic_ai.usage import RunUsage, UsageLimits
 from pydantic_ai.workspaces import LocalWorkspaceBackend
 
 from ....actors import briefing
 from ....actors.briefing import Situation
 from ....actors.errors import Error, RefusedError, describe, error_of, log_fault
+from ....actors.messages import Usage
 from ....actors.model_text import NOTE_TAG
-from ....actors.worker_messages import Input, ModelChoice, Mount, Read, Settled, SteerAnswer
+from ....actors.worker_messages import Input, ModelChoice, Mount, Read, RunBegan, SteerAnswer
 from ...workspace.situation import situation, uncommitted_changes
 from ...workspace.workspace import Workspace
 from .. import endings
 from ..engine import Link
+from ..meter import Meter, Stop
 from . import extensions, file_tools, network
 from .assembly import assemble
 from .circles import Circles
 from .conversation import Conversation, request_for, tag
-from .meter import Meter
 from .model import build_model, settings_for
 from .output import Structured, output_type
 from .requests.faults import BrokenStreamError, StalledError
@@ -77,8 +78,9 @@ class NativeEngine:
         self._shell = LocalWorkspaceBackend(mount.directory, env=self._environment)
         self._meter = Meter(mount, link)
         self._skills = Skills(mount.services, self._workspace.judge, link)
+        self._usage, self._counted = RunUsage(), Usage()
         self._circles = Circles()
-        self._notes: list[str] = []
+        self._notes: list[Input] = []
         own_numbers = itertools.count(-1, -1)
         self._extensions = extensions.Extensions(
             link, lambda text: self._queue(Input(next(own_numbers), "prompt", text))
@@ -89,7 +91,7 @@ class NativeEngine:
         self._run: AgentRun[Workspace, Any] | None = None
         self._talking: asyncio.Task[None] | None = None
         self._reports_taken = 0
-        self._over = False
+        self._has_input = self._over = False
 
     async def mount(self) -> ModelChoice:
         warnings.simplefilter("ignore")  # the library's advice is for programmers, and would land in a terminal
@@ -120,11 +122,11 @@ class NativeEngine:
             conversation.unsaved_situation = replace(now, changes=uncommitted_changes(self._mount.directory))
         elif now != replace(conversation.latest_situation, changes=None):
             conversation.unsaved_situation = now
-            self._notes.append(f"{NOTE_TAG} This has changed.\n{now.text()}")
+            self._note(f"{NOTE_TAG} This has changed.\n{now.text()}")
         return conversation.first_situation or conversation.unsaved_situation or now
 
     def _may_answer_in_words(self) -> bool:
-        return self._link.children_submitted > self._reports_taken or self._meter.budget.ending is not None
+        return self._link.children_submitted > self._reports_taken or self._meter.over_budget is not None
 
     def _first_model(self) -> Model:
         try:
@@ -163,19 +165,25 @@ class NativeEngine:
         return self._mount.context_windows.get(self._meter.model or "")
 
     def _settings_now(self) -> ModelSettings:
-        only_words = self._meter.budget.ending and self._mount.output_schema is None
+        only_words = self._meter.over_budget and self._mount.output_schema is None
         return self._settings | {"tool_choice": "none"} if only_words else self._settings
 
     async def take(self, given: Input) -> None:
-        if given.source == "report":
+        if given.source == "note":
+            self._notes.append(given)
+        elif given.source == "report":
             self._reports_taken += 1
             self._queue(given)
         elif given.source == "steer":
             self._link.send(SteerAnswer(given.number, await self._steer(given)))
         elif rewritten := await self._rewrite(given):
             self._queue(rewritten)
-        elif self._talking is None:
-            self._link.send(endings.PROMPT_CONSUMED)
+        else:
+            self._link.send(Read(given.number))
+            if not (self._unread or self._talking):
+                self._link.send(endings.PROMPT_CONSUMED)
+        self._has_input |= given.source != "note"
+        self._talk_if_needed()
 
     async def _steer(self, given: Input) -> Error | None:
         if not self._in_a_run:
@@ -196,7 +204,7 @@ class NativeEngine:
         return self._talking is not None and not self._talking.done()
 
     async def _rewrite(self, given: Input) -> Input | None:
-        assert given.source != "report"
+        assert given.source in ("prompt", "steer")
         text = await extensions.run_hooks(self._extensions, given.text, given.source)
         return None if text is None else replace(given, text=self._skills.expand(text))
 
@@ -205,7 +213,13 @@ class NativeEngine:
         if self._run:
             with suppress(UserError):  # the run has made its last request, so the input goes to the next
                 self._run.enqueue(request_for(given))
-        elif not self._in_a_run and not self._over:
+        self._talk_if_needed()
+
+    def _talk_if_needed(self) -> None:
+        """What an extension sends while it is set up waits for the hand-over."""
+        has_work = any(each.source != "steer" for each in self._unread.values())
+        if has_work and self._has_input and not (self._in_a_run or self._over):
+            self._link.send(RunBegan())
             self._talking = asyncio.create_task(self._talk())
 
     def _was_read(self, number: int) -> None:
@@ -220,27 +234,28 @@ class NativeEngine:
         await self._stack.aclose()
 
     async def _talk(self) -> None:
+        output = None
         try:
             try:
                 while self._unread:
-                    settled = await self._run_model(self._unread.pop(next(iter(self._unread))))
+                    stop, output = await self._run_model(self._unread.pop(next(iter(self._unread))))
             finally:
                 self._conversation.sync()
         except asyncio.CancelledError:
-            settled = Settled("aborted", self._conversation.answer, endings.CANCELLED)
+            stop = "cancelled"
         except Exception as failure:
             self._over = True
-            settled = self._ending_for(failure)
-        self._meter.flush()
-        self._link.send(settled)
+            stop = self._error_of(failure)
+        self._count()
+        self._meter.end_run(stop, self._conversation.answer, output)
 
-    async def _run_model(self, first: Input) -> Settled:
+    async def _run_model(self, first: Input) -> tuple[Stop, object]:
         conversation, response = self._conversation, None
         try:
             async with self._agent.iter(
                 first.text,
                 message_history=conversation.messages,
-                usage=self._meter.usage,
+                usage=self._usage,
                 usage_limits=UsageLimits(request_limit=None),
                 workspace=self._shell,
                 deps=self._workspace,
@@ -256,7 +271,7 @@ class NativeEngine:
                         response = node.model_response
                         self._accept(response)
         except OutputTokenLimitExceeded:
-            return Settled("incomplete", conversation.answer, endings.CUT_SHORT)
+            return "length", None
         finally:
             unfinished = self._meter.reply.so_far
             ended, self._run = self._run, None
@@ -265,49 +280,51 @@ class NativeEngine:
                 conversation.save_requests(conversation.messages, to_be_sent=False)
                 conversation.save_partial_text(unfinished)
         assert run.result and response
-        return self._outcome(run.result.output, response)
+        if isinstance(run.result.output, Structured):
+            return "answered", run.result.output.value
+        if response.finish_reason in ("content_filter", "error"):
+            return Error("MODEL_ERROR", f"The model stopped: {response.finish_reason}."), None
+        return "length" if response.finish_reason == "length" else "answered", None
 
     async def _before_request(self, messages: list[ModelMessage]) -> None:
         await self._meter.begin_turn()
         self._workspace.files.sights.arrived()
-        if self._meter.budget.ending:
-            self._notes.append(briefing.LAST_REQUEST)
+        if self._meter.over_budget:
+            self._note(briefing.LAST_REQUEST)
         elif self._circles.is_closed_by(messages):
-            self._notes.append(briefing.IN_CIRCLES)
+            self._note(briefing.IN_CIRCLES)
         if self._notes:
             request = messages[-1]
             assert isinstance(request, ModelRequest)
-            request.parts = [*request.parts, *map(UserPromptPart, self._notes)]
-            self._notes.clear()
+            request.parts = [*request.parts, *(UserPromptPart(note.text) for note in self._notes)]
         self._conversation.save_requests(messages, to_be_sent=True)
+        while self._notes:
+            self._link.send(Read(self._notes.pop().number))
+
+    def _note(self, text: str) -> None:
+        self._notes.append(Input(0, "note", text))
 
     def _accept(self, response: ModelResponse) -> None:
         self._conversation.save_response(response)
-        self._meter.end_turn(response)
+        self._count()
+        self._meter.replied((call.tool_name, call.args_as_dict()) for call in response.tool_calls)
 
-    def _outcome(self, output: object, response: ModelResponse) -> Settled:
-        answer = self._conversation.answer
-        if over_budget := self._meter.budget.ending:
-            return Settled("incomplete", answer, over_budget, output.value if isinstance(output, Structured) else None)
-        if isinstance(output, Structured):
-            return Settled("completed", answer, output=output.value)
-        if response.finish_reason == "length":
-            return Settled("incomplete", answer, endings.CUT_SHORT)
-        if response.finish_reason in ("content_filter", "error"):
-            return Settled("failed", answer, Error("MODEL_ERROR", f"The model stopped: {response.finish_reason}."))
-        return endings.answered(answer)
+    def _count(self) -> None:
+        """From the run's own total, which has what an extension's models used too."""
+        run = self._usage
+        total = Usage(run.requests, run.input_tokens, run.output_tokens, None if run.cost is None else float(run.cost))
+        self._meter.add(total - self._counted)
+        self._counted = total
 
-    def _ending_for(self, failure: Exception) -> Settled:
-        error = error_of(failure)
+    def _error_of(self, failure: Exception) -> Error:
         if isinstance(failure, StalledError):
-            error = endings.stalled(self._mount.stall_timeout_s)
-        elif isinstance(failure, AgentRunError | BrokenStreamError):
-            cause = (
-                f" ({describe(failure.__cause__)})" if failure.__cause__ and "status_code" not in str(failure) else ""
-            )
+            return endings.stalled(self._mount.stall_timeout_s)
+        if isinstance(failure, AgentRunError | BrokenStreamError):
+            has_own_cause = failure.__cause__ and "status_code" not in str(failure)
+            cause = f" ({describe(failure.__cause__)})" if failure.__cause__ and has_own_cause else ""
             if wait := getattr(failure, "retry_after", None):
                 cause += f" The provider asks to wait {wait:g} s."
-            error = Error("MODEL_ERROR", f"{str(failure)[:3000]}{cause}")
-        elif error.code == "INTERNAL_ERROR":
+            return Error("MODEL_ERROR", f"{str(failure)[:3000]}{cause}")
+        if (error := error_of(failure)).code == "INTERNAL_ERROR":
             log_fault(logger, "The engine failed", failure)
-        return Settled("incomplete" if error.code == "BUDGET_EXCEEDED" else "failed", self._conversation.answer, error)
+        return error

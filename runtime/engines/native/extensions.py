@@ -9,6 +9,7 @@ from typing import Any, Final, Literal
 from pydantic_ai.capabilities import AbstractCapability
 
 from ....actors.errors import RefusedError, describe
+from ....actors.messages import Dialog
 from ..engine import Link
 
 InputHook = Callable[[str, Literal["prompt", "steer"]], object | Awaitable[object]]
@@ -37,14 +38,14 @@ class Extensions:
         self._send(text)
 
     async def confirm(self, title: str) -> bool:
-        return (await self._link.ask("confirm", title)).value is True
+        return (await self._link.open_dialog(Dialog(0, (), "confirm", title, ()))).value is True
 
     async def select(self, title: str, options: Sequence[str]) -> str | None:
-        value = (await self._link.ask("select", title, tuple(options))).value
+        value = (await self._link.open_dialog(Dialog(0, (), "select", title, tuple(options)))).value
         return value if isinstance(value, str) else None
 
     async def input(self, title: str) -> str | None:
-        value = (await self._link.ask("input", title)).value
+        value = (await self._link.open_dialog(Dialog(0, (), "input", title, ()))).value
         return value if isinstance(value, str) else None
 
 
@@ -57,7 +58,7 @@ async def load(extensions: Extensions, paths: Sequence[str]) -> None:
             module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
             spec.loader.exec_module(module)
             if hasattr(module, "setup"):
-                await _settled(module.setup(extensions))
+                await _awaited(module.setup(extensions))
         except (Exception, SystemExit) as error:
             raise RefusedError("MOUNT_FAILED", f"The extension {path} failed: {describe(error)}") from None
 
@@ -66,7 +67,7 @@ async def run_hooks(extensions: Extensions, text: str, kind: Literal["prompt", "
     """The text for the model, or `None` if a hook consumed it."""
     for hook in extensions._hooks:
         try:
-            result = await _settled(hook(text, kind))
+            result = await _awaited(hook(text, kind))
         except Exception as error:
             raise RefusedError("INTERNAL_ERROR", f"An extension's input hook failed: {describe(error)}") from None
         if result is Extensions.HANDLED:
@@ -76,5 +77,5 @@ async def run_hooks(extensions: Extensions, text: str, kind: Literal["prompt", "
     return text
 
 
-async def _settled(result: object) -> object:
+async def _awaited(result: object) -> object:
     return await result if inspect.isawaitable(result) else result

@@ -71,7 +71,7 @@ class Guard(AbstractCapability[Workspace]):
         if verdict.name:
             args = args | {"path": verdict.name}
         if verdict.effect == "ask":
-            decision = await self.link.ask("confirm", _title(tool, args), (), verdict.approval(ctx.deps.directory.top))
+            decision = await self.link.open_dialog(verdict.dialog(_title(tool, args), ctx.deps.directory.top))
             if decision.value is not True:
                 raise ToolFailed(f"Not run: this call needs approval because {verdict.because}, and {decision.why}.")
         return args

@@ -52,7 +52,7 @@ class Connection:
             except Exception as error:
                 await self.close()
                 complaints.seek(0)
-                raise ServerError(f"{self._why(error)} {complaints.read().strip()[-1000:]}".strip()) from None
+                raise ServerError(f"{self._why(error)}\n{complaints.read().strip()[-1000:]}".strip()) from None
         self.instructions = client.instructions or ""
         self.tools = [
             tool
@@ -66,7 +66,7 @@ class Connection:
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> types.CallToolResult:
         async with self._starting:
-            if not (self._client and self._client.is_connected()):
+            if not (self._client and await self._answers(self._client)):
                 await self.close()
                 await self.open()
         client = self._client
@@ -74,7 +74,7 @@ class Connection:
         try:
             return await client.call_tool_mcp(tool, arguments)
         except Exception as error:
-            if isinstance(error, MCPError) and await self._answers(client):
+            if await self._answers(client):
                 raise ServerError(str(error)) from None
             if client is self._client:
                 await self.close()
@@ -90,7 +90,11 @@ class Connection:
     @staticmethod
     async def _answers(client: Client[Any]) -> bool:
         try:
-            await asyncio.wait_for(client.list_tools_mcp(cache_mode="bypass"), _PING_TIMEOUT_S)
+            await asyncio.wait_for(client.ping(), _PING_TIMEOUT_S)
+        except TimeoutError:  # it is busy with another call
+            return True
+        except MCPError as error:  # newer servers have no ping, and say so
+            return error.code == types.METHOD_NOT_FOUND
         except Exception:
             return False
         return True

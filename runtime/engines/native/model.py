@@ -10,9 +10,9 @@ from pydantic_ai.settings import ModelSettings
 
 from ....actors.errors import RefusedError, describe
 from ....actors.messages import Thinking
-from ..providers import EXTRAS, problem_with_model
 from .chat_streams import TidyingClient
 from .network import tls_context
+from .providers import EXTRAS, problem_with_model
 
 SCRIPTED = "scripted:demo"
 _NO_TIMEOUT_S = 10**7

@@ -15,7 +15,7 @@ from ....actors.codec import encode
 from ....actors.errors import RefusedError
 from ....actors.permissions import Permissions
 from ....actors.policy import ToolPolicy
-from ....actors.worker_messages import Forecast, FromWorker, Input, ModelChoice, Mount, Services, Settled
+from ....actors.worker_messages import Forecast, FromWorker, Input, ModelChoice, Mount, RunEnded, Services
 from ..engine import Link
 from .assembly import code_mode
 from .chat_streams import TidyingClient
@@ -106,11 +106,11 @@ async def rehearse() -> None:
         logger.debug("The rehearsal failed", exc_info=True)
 
 
-async def perform() -> Settled:
-    settled: asyncio.Future[Settled] = asyncio.get_running_loop().create_future()
+async def perform() -> RunEnded:
+    settled: asyncio.Future[RunEnded] = asyncio.get_running_loop().create_future()
 
     def listen(message: FromWorker) -> None:
-        if isinstance(message, Settled):
+        if isinstance(message, RunEnded):
             settled.set_result(message)
 
     with tempfile.NamedTemporaryFile(buffering=0, dir=_scratch) as history:

@@ -10,13 +10,18 @@ def fit_for_providers(schema: dict[str, Any]) -> dict[str, Any]:
     """An object at the top, with no alternatives there, and `items` on every array. The tool checks the rest."""
     top = {key: value for key, value in schema.items() if key not in (*_COMBINERS, "$schema", "$ref", "not", "enum")}
     properties = dict(top["properties"]) if isinstance(top.get("properties"), dict) else {}
-    for branch in (schema, *(each for key in _COMBINERS for each in schema.get(key) or ())):
-        properties = (_resolved(branch, schema).get("properties") or {}) | properties
+    for branch in (schema, *(each for key in _COMBINERS for each in _branches(schema, key))):
+        own = _resolved(branch, schema).get("properties")
+        properties = (own if isinstance(own, dict) else {}) | properties
     required = top.pop("required", None)
     if required := [name for name in required if name in properties] if isinstance(required, list) else None:
         top["required"] = required
     fitted: dict[str, Any] = _with_items(top | {"type": "object", "properties": properties})
     return fitted
+
+
+def _branches(node: dict[str, Any], combiner: str) -> list[Any]:
+    return branches if isinstance(branches := node.get(combiner), list) else []
 
 
 def _with_items(node: Any) -> Any:
@@ -34,7 +39,7 @@ def plainest(node: Any, top: dict[str, Any] | None = None, depth: int = 0) -> di
     top = top or node
     node = _resolved(node, top)
     for key in _COMBINERS:
-        branches = [_resolved(each, top) for each in node.get(key) or ()]
+        branches = [_resolved(each, top) for each in _branches(node, key)]
         node = next((each for each in branches if each.get("type") != "null"), {}) | node
     kinds = node.get("type") or ("object" if "properties" in node else "string")
     kind = next((each for each in kinds if each != "null"), "string") if isinstance(kinds, list) else kinds

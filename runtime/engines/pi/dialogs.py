@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from ....actors.errors import RefusedError
-from ....actors.messages import DialogKind, Notice
+from ....actors.messages import Dialog, DialogKind, Notice
 from ..engine import Link
 from .process import Record
 
@@ -32,6 +32,6 @@ class Dialogs:
             raise RefusedError("MOUNT_FAILED", f"{why}: {title[:300]!r}") from None
         left_s = max(0, asked_at + timeout_s - time.monotonic()) if timeout_s else None
         options = tuple(map(str, request.get("options") or ()))
-        value = (await self._link.ask(kind, title, options, expires_after_s=left_s)).value
+        value = (await self._link.open_dialog(Dialog(0, (), kind, title, options), left_s)).value
         answer = {"cancelled": True} if value is None else {"confirmed" if kind == "confirm" else "value": value}
         return {"type": "extension_ui_response", "id": request["id"], **answer}

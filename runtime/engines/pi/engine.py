@@ -3,25 +3,28 @@
 import asyncio
 import os
 import re
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import Literal
 
 import msgspec
 
-from ....actors.driver import PULSES_PER_STALL
+from ....actors import briefing
 from ....actors.errors import Error, RefusedError, error_of
-from ....actors.messages import Notice
+from ....actors.lifecycle import PULSES_PER_STALL
+from ....actors.messages import Notice, Usage
 from ....actors.policy import ToolPolicy
-from ....actors.worker_messages import Input, ModelChoice, Mount, Read, Settled, SteerAnswer
+from ....actors.worker_messages import Input, ModelChoice, Mount, Read, RunBegan, SteerAnswer
 from ...store import history
 from ...store.files import naming, open_private
-from ...store.pi_history import Message
 from ...workspace.situation import situation
-from .. import endings, turns
+from .. import endings
 from ..engine import Link
+from ..meter import Meter, Stop
 from . import flags, program
 from .dialogs import Dialogs
+from .history import PI_FORMAT, Message, as_entry
 from .inputs import UnreadInputs
-from .meter import Meter
 from .process import PiProcess, Record
 
 _ABOUT_THE_MODEL = re.compile(r'Error: Model "|No models available')
@@ -33,16 +36,17 @@ class PiEngine:
         self._mount, self._link, self._environment, self._lock = mount, link, environment, lock
         self._policy = flags.policy_in_pi(mount)
         self._pi = PiProcess(self)
-        self._meter = Meter(link)
+        self._meter = Meter(mount, link)
         self._dialogs = Dialogs(link, min(mount.stall_timeout_s / 2, _START_PATIENCE_S))
         self._unread = UnreadInputs(lambda number: link.send(Read(number)))
         self._version: str | None = None
-        self._mounted = self._disposing = self._in_a_run = self._has_run = False
+        self._run: Literal["not begun", "going", "over"] = "not begun"
+        self._priced = False
         self._silent_beats: int | None = None
         """`None` unless Pi is waiting for the model."""
         self._answer = self._compaction_failure = ""
         self._last_reply = Message()
-        self._over_budget: Error | None = None
+        self._note: str | None = None
 
     # Mounting
 
@@ -50,7 +54,9 @@ class PiEngine:
         mount = self._mount
         if mount.output_schema is not None:
             raise RefusedError("INVALID_ARGUMENT", "An output_schema needs the native engine, and this one is Pi.")
-        has_messages = sum(1 for _ in history.read(mount.history)) > 0  # all of it: Pi passes over damage in silence
+        has_messages = (
+            sum(1 for _ in history.read(mount.history, 0, PI_FORMAT)) > 0
+        )  # all of it: Pi passes over damage in silence
         with naming(mount.history, "SESSION_HISTORY_UNAVAILABLE"):
             self._history = open_private(mount.history, os.O_RDWR)
             history.cut_torn_line(self._history)
@@ -67,8 +73,8 @@ class PiEngine:
             raise RefusedError("MODEL_UNAVAILABLE" if about_model else "MOUNT_FAILED", failure.message) from None
         program.check_version(self._version)
         model = await self._usable(state.get("model") or {})
-        self._mounted = True
-        self._pi.run(self._watch())
+        self._meter.model = model
+        self._watchers = [self._pi.run(self._watch()), self._pi.run(self._report_exit())]
         return ModelChoice(model, state["thinkingLevel"], "pi")
 
     async def _usable(self, model: Record) -> str:
@@ -79,15 +85,15 @@ class PiEngine:
             which = f"the model {name}" if available else "any model"
             fix = "`pi --list-models` shows those that it can use; log in with /login, or add one to its models.json."
             raise RefusedError("MODEL_UNAVAILABLE", f"Pi does not know, or has no key for, {which}. {fix}")
-        self._meter.priced = any((model.get("cost") or {}).values())
-        if self._mount.metered and not self._meter.priced:
-            self._link.send(turns.unpriced(name))
+        self._priced = any((model.get("cost") or {}).values())
         return name
 
     # Inputs
 
     async def take(self, given: Input) -> None:
-        if given.source == "report":
+        if given.source == "note":
+            self._unread.note, self._note = given.number, given.text
+        elif given.source == "report":
             self._unread.reports.append(given.number)
             self._pi.tell_extension({"type": "report", "text": given.text})
         elif given.source == "steer":
@@ -102,10 +108,12 @@ class PiEngine:
             raise RefusedError("MODEL_ERROR", f"Pi refused the prompt: {response['error']}")
         if response["data"]["disposition"] == "handled":
             hook_started_work = (await self._pi.command("get_state"))["data"]["isStreaming"]
-            if not (hook_started_work or self._has_run):
-                self._link.send(endings.PROMPT_CONSUMED)
+            self._link.send(Read(given.number))
+            if not hook_started_work:  # its work may be over already, and its end have crossed that message
+                self._end_run(self._stop()) if self._run == "over" else self._link.send(endings.PROMPT_CONSUMED)
                 return
-        self._in_a_run = self._in_a_run or not self._has_run
+        if self._run == "not begun":
+            self._run = "going"
 
     async def _as_text(self, prompt: str) -> str:
         """Pi would run a prompt that starts with an extension's command. With a space before it, it is only text."""
@@ -133,52 +141,62 @@ class PiEngine:
 
     @property
     def _will_read(self) -> bool:
-        return self._in_a_run or bool(self._unread.reports)
+        return self._run == "going" or bool(self._unread.reports)
 
     # What Pi says
 
     def event(self, event: Record) -> None:
         match event["type"]:
             case "agent_start":
-                self._in_a_run = self._has_run = True
+                self._run = "going"
+                self._link.send(RunBegan())
             case "message_update":
                 self._silent_beats = 0
                 if event["assistantMessageEvent"]["type"] == "text_delta":
-                    self._meter.doing("writing")
+                    self._meter.wrote(event["assistantMessageEvent"].get("delta") or "")
             case "message_end":
                 self._message(msgspec.convert(event["message"], Message), event["message"].get("usage"))
             case "queue_update":
                 self._unread.queue_changed(event["steering"])
             case "auto_retry_start":
-                self._meter.turns -= 1  # a retry is the same request again
+                self._meter.take_back_turn()
                 self._meter.doing(f"retrying after {event['errorMessage']}")
             case "compaction_start":
                 self._silent_beats = 0
                 self._meter.doing("compacting")
             case "compaction_end":
                 self._silent_beats, self._compaction_failure = None, event.get("errorMessage") or ""
-                self._meter.count((event.get("result") or {}).get("usage"), requests=1)
+                self._count((event.get("result") or {}).get("usage"), requests=1)
             case "entry_appended" if event["entry"]["type"] == "usage":
-                self._meter.count(event["entry"]["usage"])
+                self._count(event["entry"]["usage"])
             case "agent_settled":
-                self._in_a_run, self._silent_beats = False, None
-                self._settle(self._outcome(aborted=event["aborted"]))
+                self._run, self._silent_beats = "over", None
+                self._end_run("cancelled" if event["aborted"] else self._stop())
             case "extension_ui_request":
                 self._pi.run(self._dialog(event))
             case "extension_error" if event["event"] == "send_message" and self._unread.reports:
-                self._fail(Error("MODEL_ERROR", f"Pi did not take a child's report: {event['error']}"))
+                self._end_run(Error("MODEL_ERROR", f"Pi did not take a child's report: {event['error']}"))
             case "extension_error":
                 self.warning(f"The extension {event['extensionPath']} failed in {event['event']}: {event['error']}")
 
     def _message(self, message: Message, usage: Record | None) -> None:
         if message.role != "assistant":
             self._unread.saved(message)
-            self._meter.count(usage)
+            self._count(usage)
             return
         self._last_reply, self._silent_beats = message, None
-        self._meter.replied(message, usage)
-        if entry := history.pi_entry(message):
+        self._count(usage, requests=int(message.stop_reason not in ("error", "aborted")))
+        calls = (block for block in message.blocks if block.type == "toolCall")
+        self._meter.replied((call.name, call.arguments if isinstance(call.arguments, dict) else {}) for call in calls)
+        if entry := as_entry(message):
             self._answer = history.answer_after(self._answer, history.outline(entry.message))
+
+    def _count(self, usage: Record | None, *, requests: int = 0) -> None:
+        """Tools, compaction and cache warming use tokens too."""
+        if usage:
+            read = sum(usage.get(kind) or 0 for kind in ("input", "cacheRead", "cacheWrite"))
+            cost = (usage.get("cost") or {}).get("total") or (0.0 if self._priced else None)
+            self._meter.add(Usage(requests, read, usage.get("output") or 0, cost))
 
     async def _dialog(self, request: Record) -> None:
         try:
@@ -189,10 +207,6 @@ class PiEngine:
 
     def warning(self, text: str) -> None:
         self._link.send(Notice(text))
-
-    def ended(self, cause: str) -> None:
-        if self._mounted and not self._disposing:
-            self._fail(Error("WORKER_DIED", cause))
 
     # What the extension asks
 
@@ -214,35 +228,33 @@ class PiEngine:
                 return {"text": result.text, "code": result.code}
             case "may_use":
                 return {"yes": flags.permits(self._policy, request["tool"])}
+            case "note":
+                note, self._note = self._note, None
+                return {"text": note}
             case "turn_start":
-                return {"yes": await self._begin_turn()}
+                may_begin = await self._within_budget(self._meter.begin_turn)
+                self._silent_beats = 0 if may_begin else None
+                return {"yes": may_begin, "note": briefing.LAST_REQUEST if self._meter.over_budget else None}
             case "turn_end":
                 return {"yes": await self._end_turn(goes_on=request["goes_on"])}
         raise AssertionError(f"unexpected {request['type']}")
 
-    async def _begin_turn(self) -> bool:
-        self._over_budget = self._over_budget or await self._spent_budget()
-        if self._over_budget is None:
-            self._meter.turns += 1
-            self._meter.doing("thinking")
-            self._silent_beats = 0
-        return self._over_budget is None
-
     async def _end_turn(self, *, goes_on: bool) -> bool:
         """Pi saves waiting steers as its next turn starts. One that no model will be sent must stay out."""
-        may_be_spent = self._mount.metered or self._meter.turns >= self._mount.max_turns
-        if may_be_spent and (goes_on or self._unread.steers) and (spent := await self._spent_budget()):
-            self._over_budget = spent
+        meter = self._meter
+        may_be_spent = self._mount.metered or meter.over_budget or meter.turns >= self._mount.max_turns
+        if may_be_spent and (goes_on or self._unread.steers) and not await self._within_budget(meter.money_left):
             await self._pi.command("clear_queue")
-        return self._over_budget is None
+            return False
+        return True
 
-    async def _spent_budget(self) -> Error | None:
+    async def _within_budget(self, check: Callable[[], Awaitable[object]]) -> bool:
         await self._pi.command("get_state")  # the response follows every event so far, so those are counted
         try:
-            await turns.refuse_if_over_budget(self._meter.turns, self._mount, self._link)
-        except RefusedError as refusal:
-            return error_of(refusal)
-        return None
+            await check()
+        except RefusedError:
+            return False
+        return True
 
     # Ending
 
@@ -259,38 +271,35 @@ class PiEngine:
                 if self._silent_beats is not None:
                     self._silent_beats += 1
                     if self._silent_beats > PULSES_PER_STALL:
-                        self._fail(endings.stalled(seconds))
+                        self._end_run(endings.stalled(seconds))
 
     async def _ping(self) -> None:
         with suppress(RefusedError):
             await self._pi.command("get_state")
 
-    def _outcome(self, *, aborted: bool) -> Settled:
-        reply, answer = self._last_reply, self._answer
-        if self._over_budget and self._over_budget.code == "BUDGET_EXCEEDED":
-            return Settled("incomplete", answer, self._over_budget)
-        if aborted or reply.stop_reason == "aborted":
-            return Settled("aborted", answer, endings.CANCELLED)
+    async def _report_exit(self) -> None:
+        self._end_run(Error("WORKER_DIED", await self._pi.exited()))
+
+    def _stop(self) -> Stop:
+        reply = self._last_reply
         if reply.stop_reason == "error":
             causes = (reply.error_message or "Pi gave no cause.", self._compaction_failure)
-            return Settled("failed", answer, Error("MODEL_ERROR", "\n".join(cause[:3000] for cause in causes if cause)))
-        if reply.stop_reason == "length":
-            return Settled("incomplete", answer, endings.CUT_SHORT)
-        return endings.answered(answer)
+            return Error("MODEL_ERROR", "\n".join(cause[:3000] for cause in causes if cause))
+        return (
+            "cancelled" if reply.stop_reason == "aborted" else "length" if reply.stop_reason == "length" else "answered"
+        )
 
-    def _fail(self, error: Error) -> None:
-        self._settle(Settled("failed", self._answer, error))
-
-    def _settle(self, settled: Settled) -> None:
+    def _end_run(self, stop: Stop) -> None:
         try:
             with naming(self._mount.history):
                 os.fsync(self._history)
         except RefusedError as failure:
-            settled = Settled("failed", settled.text, error_of(failure))
-        self._link.send(settled)
+            stop = error_of(failure)
+        self._meter.end_run(stop, self._answer)
 
     async def dispose(self) -> None:
-        self._disposing = True
+        for watcher in self._watchers:
+            watcher.cancel()
         with suppress(RefusedError):  # Pi may be dead
             await self._pi.command("clear_queue")  # an abort alone goes on with what is queued
             await self._pi.command("abort")

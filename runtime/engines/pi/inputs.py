@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 
-from ...store.pi_history import Message
+from .history import Message
 
 
 class UnreadInputs:
     def __init__(self, on_read: Callable[[int], None]) -> None:
         self._on_read = on_read
         self.prompt: int | None = None
+        self.note: int | None = None
         self.reports: list[int] = []
         self.steers: dict[int, str] = {}
         """By the text that Pi queued, which hooks, skills and templates may have changed."""
@@ -24,6 +25,8 @@ class UnreadInputs:
         number = None
         if message.source == "prompt":
             number, self.prompt = self.prompt, None
+        elif message.source == "note":
+            number, self.note = self.note, None
         elif message.source == "report" and self.reports:
             number = self.reports.pop(0)
         elif message.source == "steer":

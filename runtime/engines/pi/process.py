@@ -14,12 +14,12 @@ from typing import Any, Protocol
 from ....actors.codec import UNREADABLE, encode
 from ....actors.errors import RefusedError, describe
 from ...exits import describe_exit
-from ...store.pi_history import parse
+from .history import parse
 
 Record = dict[str, Any]
 
 _LONGEST_LINE = 2**30
-_LAST_WORDS_PATIENCE_S = 0.5
+_LAST_OUTPUT_PATIENCE_S = 0.5
 
 
 class Listener(Protocol):
@@ -29,8 +29,6 @@ class Listener(Protocol):
         """From the extension. These are in no particular order with the events."""
 
     def warning(self, text: str) -> None: ...
-
-    def ended(self, cause: str) -> None: ...
 
 
 class PiProcess:
@@ -99,6 +97,10 @@ class PiProcess:
             with suppress(ProcessLookupError):
                 os.kill(self._pid, signal.SIGKILL)
 
+    async def exited(self) -> str:
+        await asyncio.shield(self._exit)
+        return f"Pi {self.cause}"
+
     async def close(self) -> None:
         """The end of its input has Pi shut its extensions down, and exit."""
         self._input.close()
@@ -132,12 +134,11 @@ class PiProcess:
 
     async def _await_exit(self, readers: list[asyncio.Task[None]]) -> None:
         _, status = await asyncio.to_thread(os.waitpid, self._pid, 0)
-        await asyncio.wait(readers, timeout=_LAST_WORDS_PATIENCE_S)  # what Pi started may hold its output open
+        await asyncio.wait(readers, timeout=_LAST_OUTPUT_PATIENCE_S)  # what Pi started may hold its output open
         self.cause = " ".join([f"{self._killed_for or describe_exit(status)}.", *self._complaints])
         for waiting in self._waiting.values():
             if not waiting.done():
                 waiting.set_exception(EOFError())
-        self._listener.ended(f"Pi {self.cause}")
 
 
 def _write(stream: asyncio.StreamWriter, record: Record) -> None:

@@ -17,6 +17,7 @@ class Mailroom:
         self.reports: deque[str] = deque()
         self.dialog: tuple[Dialog, asyncio.Future[bool | str | None]] | None = None
         self.activity = ""
+        self.news: list[str] = []
         self._notices: deque[str] = deque(maxlen=10)
         self._handed_over: OrderedDict[str, list[str]] = OrderedDict()
         self._changed = asyncio.Event()
@@ -38,7 +39,7 @@ class Mailroom:
             self.reports.append(f"The supervisor ended, and {names} ended with it. Use ask_subagent to go on.")
         self._announce()
 
-    async def ask(self, dialog: Dialog) -> bool | str | None:
+    async def put_to_user(self, dialog: Dialog) -> bool | str | None:
         answer: asyncio.Future[bool | str | None] = asyncio.get_running_loop().create_future()
         self.dialog = posted = dialog, answer
         self._announce()
@@ -68,7 +69,8 @@ class Mailroom:
         return taken
 
     def take_notices(self) -> list[str]:
-        taken = [f"Note for the user: {notice}" for notice in self._notices]
+        taken = [*self.news, *(f"Note for the user: {notice}" for notice in self._notices)]
+        self.news.clear()
         self._notices.clear()
         return taken
 

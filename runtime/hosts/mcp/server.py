@@ -18,11 +18,11 @@ from mcp.shared.message import SessionMessage
 
 from ....actors import model_tools
 from ....actors.errors import RefusedError
-from ....actors.messages import CallTool, ListTools, Status, ToolResult, Tools, Tree
+from ....actors.messages import CallTool, ListTools, News, ReadNews, Status, ToolResult, Tools, Tree
 from ....actors.model_text import children_text
 from ....actors.worker_messages import INSIDE_WORKER
-from ...window.async_client import AsyncWindow
-from ...window.options import Options
+from ...client.async_window import AsyncWindow
+from ...options import Options
 from .. import formats
 from . import elicitation
 from .mailroom import Mailroom
@@ -59,7 +59,7 @@ class Host:
         async with self._opening:
             if self._window is None:
                 capabilities = context.session.client_capabilities
-                on_dialog = self.mailroom.ask if capabilities and capabilities.elicitation is not None else None
+                on_dialog = self.mailroom.put_to_user if capabilities and capabilities.elicitation is not None else None
                 window = AsyncWindow(**self._options.for_client(), on_event=self.mailroom.receive, on_dialog=on_dialog)
                 self._window = await window.__aenter__()
                 self._watcher = asyncio.create_task(self._watch(window))
@@ -97,9 +97,12 @@ class Host:
         try:
             if INSIDE_WORKER in os.environ:
                 raise RefusedError("INVALID_ARGUMENT", "A subagent delegates with its own tools.")
+            window = await self._open(context)
+            with suppress(RefusedError):  # a damaged store is for the call itself to report
+                if isinstance(news := await window.ask(ReadNews()), News) and news.text:
+                    self.mailroom.news.append(news.text)
             if call.name == model_tools.WAIT.name:
                 return await self._wait(context, call)
-            window = await self._open(context)
             if call.name == model_tools.STATUS.name:
                 return self._result(_status_text(await window.ask(Status())))
             result = await window.ask(CallTool(call.name, call.arguments or {}))

@@ -19,17 +19,17 @@ from textual.widgets import Button, Footer, Static
 from ....actors import messages
 from ....actors.errors import RefusedError
 from ....actors.messages import AgentPath, Ask, Dialog, Interrupt, Request, Respond, Say, Status, Steer, Stop, Tree
+from ...client.async_window import AsyncWindow
+from ...engines.transcript import Item
+from ...options import Options
 from ...project.projects import Projects, own_things
 from ...project.trust import project_folder, set_trust
 from ...store import lock
 from ...store.root import Root
-from ...store.transcript import Item
-from ...window.async_client import AsyncWindow
-from ...window.options import Options
 from .. import formats
 from ..terminal_text import label, one_line
+from .dialog_screen import Choice, DialogScreen
 from .editor import Editor
-from .questions import Choice, Question
 from .transcript_view import TranscriptView
 from .tree_view import TreeView
 
@@ -126,7 +126,7 @@ class WindowApp(App[RefusedError | None]):
             return self._options
         body = f"{project}\n\nIt has its own {', '.join(things)}. These can run code as you. Load them?"
         choices = [Choice("yes", "Only in this window"), Choice("always", "Always")]
-        answer = await self._put(Question("Trust this project?", body, choices))
+        answer = await self._put(DialogScreen("Trust this project?", body, choices))
         if answer == "always":
             set_trust(self._root.home, project, trusted=True)
         return replace(self._options, trust=True, cwd=directory) if answer == "yes" else self._options
@@ -185,7 +185,7 @@ class WindowApp(App[RefusedError | None]):
             self.say("The run ended before this was read.")
 
     async def _keep_looking(self) -> None:
-        """Other windows announce nothing, so their work is seen by looking at the files."""
+        """Other windows announce nothing, so their work is seen by inspection at the files."""
         while True:
             with suppress(RefusedError):
                 look = held, _ = lock.look(self._root.tree_lock)
@@ -209,7 +209,7 @@ class WindowApp(App[RefusedError | None]):
         asker = f"Subagent {label(dialog.path)}" if dialog.path else "The root agent"
         if dialog.kind != "confirm":
             return await self._put(
-                Question(f"{asker} asks", dialog.title, (), dialog.options, typed=dialog.kind == "input")
+                DialogScreen(f"{asker} asks", dialog.title, (), dialog.options, typed=dialog.kind == "input")
             )
         choices = (
             [Choice("yes", "Once"), Choice("always", "Always in this window")]
@@ -217,13 +217,13 @@ class WindowApp(App[RefusedError | None]):
             else [Choice("yes", "Yes")]
         )
         answer = await self._put(
-            Question(
+            DialogScreen(
                 f"{asker} {'wants to run' if dialog.approval else 'asks'}", formats.whole_question(dialog), choices
             )
         )
         return Respond(dialog.dialog, answer is not None, remember=answer == "always")
 
-    async def _put(self, question: Question) -> str | None:
+    async def _put(self, question: DialogScreen) -> str | None:
         answer: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
         self.push_screen(question, lambda value: None if answer.done() else answer.set_result(value))
         try:
@@ -317,7 +317,7 @@ class WindowApp(App[RefusedError | None]):
         except RefusedError as refusal:
             self.say(refusal.message)
 
-    def on_question_typed_on(self, typed: Question.TypedOn) -> None:
+    def on_question_typed_on(self, typed: DialogScreen.TypedOn) -> None:
         self.editor.insert(typed.text)
 
     def action_clear_or_quit(self) -> None:
@@ -337,7 +337,7 @@ class WindowApp(App[RefusedError | None]):
                 body = (
                     "Work is running, and quitting stops it. Subagents keep their histories, and can be asked to go on."
                 )
-                if await self._put(Question("Quit?", body, [Choice("yes", "Quit")])) is None:
+                if await self._put(DialogScreen("Quit?", body, [Choice("yes", "Quit")])) is None:
                     return
         self.say("Closing…")
         self._leaving.set()
@@ -349,7 +349,7 @@ class WindowApp(App[RefusedError | None]):
             "interrupt": self.replying and not self.watching and not in_tree,
             "tree": bool(self.agents.agents),
             "stop": bool(self.watching) or in_tree,
-            "page": not isinstance(self.screen, Question),
+            "page": not isinstance(self.screen, DialogScreen),
         }.get(action, True)
 
     def _draw(self) -> None:

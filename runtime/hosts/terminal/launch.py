@@ -13,10 +13,11 @@ from textual.content import Content
 from textual.widgets import Footer, OptionList, Static
 
 from ....actors.errors import RefusedError
+from ...engines.transcript import first_prompt
+from ...options import Options
 from ...store import catalog
 from ...store.files import make_folder, naming, open_private
 from ...store.root import Root, open_root
-from ...window.options import Options
 from .. import formats
 from ..flags import choose_session
 from ..terminal_text import one_line
@@ -42,7 +43,7 @@ class Picker(App[Path | None]):
 
 
 def _describe(root: Root) -> Content:
-    about = formats.first_line(catalog.first_prompt(root), 200) or one_line(str(root.session_file))
+    about = formats.first_line(first_prompt(root), 200) or one_line(str(root.session_file))
     return Content.assemble(
         (f"{root.key[: catalog.ID_CHARS]} {formats.ago(catalog.last_used(root)):>8}  ", "dim"), about
     )

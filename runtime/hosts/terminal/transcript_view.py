@@ -14,7 +14,7 @@ from textual.widgets import Button, Markdown, Static
 
 from ....actors.errors import RefusedError
 from ....actors.model_text import REPORT_TAG, clip
-from ...store.transcript import Item, Transcript
+from ...engines.transcript import Item, Transcript
 from .. import formats
 from ..terminal_text import inert
 

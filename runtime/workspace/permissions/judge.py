@@ -14,9 +14,9 @@ from itertools import islice
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ....actors.messages import Dialog
 from ....actors.permissions import Effect, Permissions, Rule
 from ....actors.policy import READING_TOOLS, WRITING_TOOLS, matches
-from ....actors.worker_messages import Approval
 from . import command_lines, command_patterns, path_patterns, secrets
 from .command_lines import CommandLine, Glob
 from .places import Places, is_within
@@ -38,8 +38,8 @@ class Verdict(Struct, frozen=True):
     name: str = ""
     """For a file tool: the path that was judged, from the agent's directory and with symlinks resolved."""
 
-    def approval(self, directory: str) -> Approval:
-        return Approval(directory, self.because, self.allow_rule, self.by_rule)
+    def dialog(self, title: str, directory: str) -> Dialog:
+        return Dialog(0, (), "confirm", title, (), True, directory, self.because, self.allow_rule, self.by_rule)
 
 
 class Obstacle(Struct, frozen=True):

@@ -88,6 +88,6 @@ def is_too_long(error: Exception) -> bool:
 def is_refusal(error: Exception) -> bool:
     """Whether it may be the request's own content that the server will not take."""
     fault = fault_of(error)
-    if fault == "passing":  # a chat template that fails is a 500, again and again
-        return getattr(error, "status_code", None) == 500
+    if fault == "passing":  # a chat template that fails is a 500, and a gateway that chokes a 502, again and again
+        return getattr(error, "status_code", None) in (500, 502)
     return isinstance(error, ModelAPIError) and fault not in ("stalled", "broken", "retired", "final")

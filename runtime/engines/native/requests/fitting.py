@@ -12,12 +12,12 @@ from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, User
 from pydantic_ai.models import ModelRequestContext, ModelRequestParameters
 
 from .....actors.model_text import shortened
+from ...meter import Meter
 from ..conversation import Conversation
-from ..meter import Meter
 from .compaction import CHARS_PER_TOKEN, SUMMARY_INSTRUCTIONS, Compaction, Draft, size_of, tokens_in, transcript
 from .faults import fault_of, is_refusal, is_too_long
 from .mending import Outgoing
-from .steady_model import SteadyModel
+from .steady_model import SteadyModel, usage_of
 
 _ASSUMED_WINDOW = 128_000
 """For a model that the library does not know. If it is smaller, the provider's refusal starts the compaction."""
@@ -38,7 +38,8 @@ class Fitting(AbstractCapability[Any]):
     """Changes to the window's default model, if there is another."""
     _draft: Draft | None = field(default=None, init=False)
     _drafts: AsyncIterator[Draft] | None = field(default=None, init=False)
-    _refused_as_too_long: bool = field(default=False, init=False)
+    _guessed: AsyncIterator[Draft] | None = field(default=None, init=False)
+    _cannot_fit: bool = field(default=False, init=False)
     _summary_settings: Any = field(default=None, init=False)
     _tokens_after_compaction: int = field(default=0, init=False)
 
@@ -50,7 +51,7 @@ class Fitting(AbstractCapability[Any]):
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         if request_context.attempt == 1:
-            self._draft, self._drafts, self._refused_as_too_long = None, None, False
+            self._draft = self._drafts = self._guessed = None
             settings = (request_context.model_settings or {}).items()
             self._summary_settings = {key: value for key, value in settings if key in ("timeout", "max_retries")}
             await self._compact_if_nearly_full(ctx.messages, request_context.model_request_parameters)
@@ -60,6 +61,8 @@ class Fitting(AbstractCapability[Any]):
 
     async def _compact_if_nearly_full(self, messages: list[ModelMessage], parameters: ModelRequestParameters) -> None:
         window, tokens, fixed_chars = self._window, tokens_in(messages), 0
+        if self._cannot_fit:
+            return
         if self.stated_window():  # a server that cuts silently also counts only what it kept
             fixed_chars = _fixed_chars(parameters)
             tokens = max(tokens, (size_of(messages) + fixed_chars) // CHARS_PER_TOKEN)
@@ -70,7 +73,7 @@ class Fitting(AbstractCapability[Any]):
         async for self._draft in self._drafts:  # noqa: B020
             if not fixed_chars or size_of(self._draft.messages) + fixed_chars < 0.9 * window * CHARS_PER_TOKEN:
                 return
-        self._draft = self._drafts = None
+        self._draft, self._drafts, self._cannot_fit = None, None, True
         self.meter.notify(f"The instructions and tools alone overfill a context_window of {window:,} tokens.")
 
     async def on_model_request_error(
@@ -80,14 +83,11 @@ class Fitting(AbstractCapability[Any]):
             raise RetryModelRequest
         if not is_refusal(error):
             raise error
-        if is_too_long(error):
-            self._drafts = self._drafts or self._smaller(ctx.messages, None)
-            self._refused_as_too_long = True
-        else:
-            self._drafts = self._drafts or self._guesses(ctx.messages)
+        self._drafts = self._drafts or self._smaller(ctx.messages, None)
+        self._guessed = self._guessed or self._guesses(ctx.messages)
         refused = size_of(self._draft.messages if self._draft else ctx.messages)
-        async for draft in self._drafts:
-            if not self._refused_as_too_long or size_of(draft.messages) < refused:
+        async for draft in self._drafts if is_too_long(error) else self._guessed:
+            if not is_too_long(error) or size_of(draft.messages) < refused:
                 self._draft = draft
                 raise RetryModelRequest
         raise error
@@ -118,6 +118,8 @@ class Fitting(AbstractCapability[Any]):
                 yield draft
         if (draft := compaction.without_latest()).messages != messages:
             yield draft
+        if self.meter.turns == 1 and compaction.older:  # later on, the agent would only walk into it again
+            yield compaction.task_alone()
 
     async def _summary(self, messages: list[ModelMessage]) -> str:
         self.meter.doing("compacting")
@@ -134,9 +136,10 @@ class Fitting(AbstractCapability[Any]):
                 if not is_refusal(error):
                     raise
                 if (room := room // 2) < 1000 or not is_too_long(error):
+                    self.meter.notify(f"The earlier conversation could not be summarised: {str(error)[:300]}")
                     return _NO_SUMMARY
             else:
-                self.meter.count_aside(response, requests=1)
+                self.meter.add(usage_of(response, requests=1))
                 return response.text or _NO_SUMMARY
 
 

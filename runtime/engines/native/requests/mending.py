@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 import msgspec
@@ -27,10 +28,19 @@ from .....actors.model_text import NOTE_TAG
 from ..schemas import plainest
 from .faults import Fault
 
-Habit = Literal["no thinking level", "no past thinking", "joined prompts", "strict turns", "plain ids", "plain schemas"]
+Habit = Literal[
+    "no tool choice",
+    "no system role",
+    "no thinking level",
+    "no past thinking",
+    "joined prompts",
+    "strict turns",
+    "plain ids",
+    "plain schemas",
+]
 
 _REMEDIES: dict[Fault, tuple[Habit, ...]] = {
-    "roles": ("joined prompts", "strict turns"),
+    "roles": ("joined prompts", "strict turns", "no system role"),
     "calls": ("plain ids",),
     "thinking": ("no past thinking", "no thinking level"),
     "schemas": ("plain schemas",),
@@ -83,7 +93,12 @@ class Mends(msgspec.Struct, frozen=True, omit_defaults=True):
             carrying = {_key(part) for message in messages for part in message.parts if _media_in(part)}
             yield Mends(self.habits, self.media | carrying)
         has_foreign_tools = any(tool.name.startswith("mcp__") for tool in request.parameters.function_tools)
-        yield from with_habits([habit for habit in _MENDS if habit != "plain schemas" or has_foreign_tools])
+        yield from with_habits([habit for habit in _GUESSES if habit != "plain schemas" or has_foreign_tools])
+
+    def needed(self, before: "Mends", before_last: "Mends") -> "Mends":
+        """Of the guesses that lose something, only the last is known to have helped."""
+        habits = {habit for habit in self.habits if habit not in _LEFT_OUT or habit not in before_last.habits}
+        return Mends(before.habits | habits, self.media if self.media != before_last.media else before.media)
 
     def left_out_since(self, earlier: "Mends") -> Iterator[str]:
         if self.media != earlier.media:
@@ -199,6 +214,23 @@ def _with_plain_ids(request: Outgoing) -> Outgoing:
     return replace(request, messages=_each_part(request.messages, kinds, renamed))
 
 
+def _without_tool_choice(request: Outgoing) -> Outgoing:
+    settings: Any = {key: value for key, value in request.settings.items() if key != "tool_choice"}
+    return replace(request, settings=settings)
+
+
+def _without_system_role(request: Outgoing) -> Outgoing:
+    instructions = "\n\n".join(part.content for part in request.parameters.instruction_parts or ())
+    first, *rest = (
+        replace(each, instructions=None) if isinstance(each, ModelRequest) else each for each in request.messages
+    )
+    opening = [UserPromptPart(instructions, timestamp=datetime.fromtimestamp(0, UTC))] * bool(instructions)
+    parameters = replace(request.parameters, instruction_parts=[])
+    return _with_joined_prompts(
+        Outgoing([with_parts(first, [*opening, *first.parts]), *rest], request.settings, parameters)
+    )
+
+
 def _with_plain_schemas(request: Outgoing) -> Outgoing:
     tools = [
         replace(tool, parameters_json_schema=plainest(tool.parameters_json_schema), strict=False)
@@ -208,6 +240,8 @@ def _with_plain_schemas(request: Outgoing) -> Outgoing:
 
 
 _MENDS: dict[Habit, Callable[[Outgoing], Outgoing]] = {
+    "no tool choice": _without_tool_choice,
+    "no system role": _without_system_role,
     "joined prompts": _with_joined_prompts,
     "strict turns": _with_strict_turns,
     "plain ids": _with_plain_ids,
@@ -215,4 +249,5 @@ _MENDS: dict[Habit, Callable[[Outgoing], Outgoing]] = {
     "no thinking level": _without_thinking_level,
     "plain schemas": _with_plain_schemas,
 }
+_GUESSES = [habit for habit in _MENDS if habit != "no system role"]
 """In the order in which they are tried when a server does not say what it dislikes: the harmless ones first."""

@@ -27,8 +27,9 @@ from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 
 from .....actors.errors import describe
+from .....actors.messages import Usage
+from ...meter import Meter
 from ...silence import Silence
-from ..meter import Meter
 from .faults import BrokenStreamError, StalledError, fault_of, is_refusal, is_too_long
 from .mending import Mends, Outgoing
 from .retries import Retries
@@ -47,7 +48,8 @@ class SteadyModel(WrapperModel):
         for message in reversed(messages):
             if (learned := (message.metadata or {}).get(_MENDS)) and learned.get("model") == self.model_id:
                 with suppress(msgspec.ValidationError):
-                    self._mends = msgspec.convert(learned, Mends)
+                    mends = msgspec.convert(learned, Mends)
+                    self._mends = Mends(mends.habits - {"no thinking level"}, mends.media)  # the level may be another
                 return
 
     def change_to(self, model: Model) -> None:
@@ -80,7 +82,8 @@ class SteadyModel(WrapperModel):
 
     async def send(self, request: Outgoing, *, shown: bool) -> ModelResponse:
         """A remedy is kept only if the request then gets through. With `shown`, the text is passed on as it comes."""
-        retries, trial = Retries(), self._mends
+        retries, may_pass = Retries(), True
+        trial = before_last = self._mends
         while True:
             try:
                 response = await self._attempt(trial.applied_to(request), shown=shown)
@@ -93,10 +96,14 @@ class SteadyModel(WrapperModel):
                     continue
                 mendable = fault == "media" or (is_refusal(error) and fault != "overflow")
                 wider = trial.widened(fault, request) if mendable else None
+                if fault == "unexplained" and may_pass and (wider or len(request.messages) > 1):
+                    may_pass = False  # nothing is left out for a refusal that does not even repeat
+                    continue
                 if wider is None or (is_too_long(error) and wider.media == trial.media):
                     raise
-                trial = wider
+                before_last, trial = trial, wider
             else:
+                trial = trial.needed(self._mends, before_last)
                 for what in trial.left_out_since(self._mends):
                     self._meter.notify(f"{self.model_name} refused {what}.")
                 self._mends = trial
@@ -124,12 +131,23 @@ class SteadyModel(WrapperModel):
                 raise BrokenStreamError("The model's stream broke off before its end.")
         except Exception as error:
             if stream is not None:
-                self._meter.count_aside(stream.get(), requests=0)
+                self._meter.add(usage_of(stream.get(), requests=0))
             cut_off = isinstance(error, ModelAPIError) and stream is not None and (began or not error.in_stream)
             if type(error) is UnexpectedModelBehavior or (cut_off and fault_of(error) == "passing"):
                 raise BrokenStreamError(f"The model's stream broke off: {error}") from error
             raise
         return response
+
+
+def usage_of(response: ModelResponse, *, requests: int) -> Usage:
+    """For a summary or a broken attempt, which the agent's run does not count."""
+    cost = response.usage.cost
+    if cost is None and response.usage.total_tokens:
+        with suppress(LookupError, ValueError, AssertionError):  # the model has no price
+            cost = response.cost().total_price
+    return Usage(
+        requests, response.usage.input_tokens, response.usage.output_tokens, None if cost is None else float(cost)
+    )
 
 
 def _with_distinct_ids(response: ModelResponse) -> ModelResponse:

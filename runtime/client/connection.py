@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import weakref
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
@@ -25,7 +25,7 @@ from ...actors.messages import (
     Close,
     Dialog,
     Event,
-    Idle,
+    Finished,
     Notice,
     Numbered,
     Ready,
@@ -35,14 +35,12 @@ from ...actors.messages import (
     Request,
     RequestId,
     Respond,
-    Say,
     Submitted,
     ToolResult,
-    TurnEnded,
 )
 from .. import NOT_ON_WINDOWS
+from ..options import Options
 from ..store.files import write_all
-from .options import Options
 
 logger = logging.getLogger("callboard")
 _lines: msgspec.json.Decoder[Reply | Event] = msgspec.json.Decoder(Reply | Event)
@@ -55,7 +53,6 @@ class Ticket:
 
     id: RequestId
     claimed: bool
-    starts_turn: bool
     reply: Future[Reply] = field(default_factory=Future)
     report: Report | None = None
 
@@ -71,10 +68,10 @@ class Connection:
         self._state = threading.RLock()
         self._ids = itertools.count(1)
         self._unanswered: dict[RequestId | None, Ticket] = {}
-        self._running: defaultdict[str, deque[Ticket]] = defaultdict(deque)
+        self._running: dict[tuple[RequestId | None, str], Ticket] = {}
         self._reports: deque[Report] = deque()
-        self._cycle_is_open = self._root_is_talking = False
-        self._has_root_agent = options.root_agent
+        self._working = False
+        """From a submission until the supervisor says that it has finished."""
         self._changed: Future[None] = Future()
         self._gone: RefusedError | None = None
         self._closing = False
@@ -101,7 +98,7 @@ class Connection:
             raise RefusedError("INVALID_ARGUMENT", "This window belongs to the process that opened it. Open another.")
         if not isinstance(request, Request):
             raise RefusedError("INVALID_ARGUMENT", f"{type(request).__name__} is not a request.")
-        ticket = Ticket(f"#{next(self._ids)}" if request.id is None else request.id, claimed, isinstance(request, Say))
+        ticket = Ticket(f"#{next(self._ids)}" if request.id is None else request.id, claimed)
         line = _encode(replace(request, id=ticket.id))
         with self._state:
             if self._gone:
@@ -157,12 +154,11 @@ class Connection:
 
     def running(self) -> set[str]:
         with self._state:
-            return set(self._running)
+            return {name for _, name in self._running}
 
     def is_busy(self) -> bool:
         with self._state:
-            in_hand = self._running or self._unanswered or self._cycle_is_open or self._root_is_talking
-            return bool(in_hand) and not self._gone
+            return bool(self._working or self._unanswered) and not self._gone
 
     def raise_if_gone(self) -> None:
         if self._gone:
@@ -194,13 +190,11 @@ class Connection:
                     self.ready.set_exception(RefusedError(code, text))
                 case Numbered():
                     self._answered(message)
-                case Report(name):
-                    self._reported(name, message)
-                case Idle():
-                    self._cycle_is_open = False
-                case TurnEnded(more=more):
-                    self._root_is_talking, self._cycle_is_open = False, more
-            if isinstance(message, Numbered | Report | Idle | TurnEnded):
+                case Report():
+                    self._reported(message)
+                case Finished():
+                    self._working = False
+            if isinstance(message, Numbered | Report | Finished):
                 self._announce_change()
             if not isinstance(message, Numbered):  # under the lock, so that no state is seen ahead of its event
                 try:
@@ -211,19 +205,15 @@ class Connection:
     def _answered(self, reply: Reply) -> None:
         ticket = self._unanswered.pop(reply.id)
         name = reply.name if isinstance(reply, Submitted) else isinstance(reply, ToolResult) and reply.submitted
-        self._root_is_talking |= ticket.starts_turn and isinstance(reply, Submitted)
+        self._working |= isinstance(name, str)
         if name:
-            self._running[name].append(ticket)
-            self._cycle_is_open = True
+            self._running[reply.id, name] = ticket
         with suppress(InvalidStateError):
             ticket.reply.set_result(reply)
 
-    def _reported(self, name: str, report: Report) -> None:
+    def _reported(self, report: Report) -> None:
         self.reports_seen += 1
-        self._root_is_talking |= self._has_root_agent  # the report wakes it
-        ticket = self._running[name].popleft() if self._running[name] else None  # else the root agent asked
-        if not self._running[name]:
-            del self._running[name]
+        ticket = self._running.pop((report.request, report.name), None)
         if ticket and ticket.claimed:
             ticket.report = report
         else:

@@ -4,9 +4,9 @@ import os
 from dataclasses import dataclass, fields
 from typing import Any
 
-from ...actors.errors import RefusedError
-from ...actors.messages import EngineName
-from ...actors.permissions import ApproveMode
+from ..actors.errors import RefusedError
+from ..actors.messages import EngineName
+from ..actors.permissions import ApproveMode
 
 StrPath = str | os.PathLike[str]
 

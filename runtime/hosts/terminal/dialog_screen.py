@@ -32,7 +32,7 @@ _KEYS = {"yes": ("ctrl+y", "^y"), "always": ("ctrl+o", "^o"), "no": ("escape", "
 NO = Choice("no", "No")
 
 
-class Question(ModalScreen[str | None]):
+class DialogScreen(ModalScreen[str | None]):
     """Gives a choice's id, a picked option or typed text. No gives `None`."""
 
     AUTO_FOCUS = "OptionList, Input"

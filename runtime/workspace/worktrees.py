@@ -8,7 +8,7 @@ from pathlib import Path
 from ...actors.errors import RefusedError
 from ...actors.messages import WorktreeChanges
 from ...actors.records import Worktree
-from .files import is_symlink, make_folder, naming
+from ..store.files import is_symlink, make_folder, naming
 
 
 def _git(directory: Path | str, *arguments: str) -> str:
@@ -41,12 +41,18 @@ def exists(worktree: Worktree, path: Path) -> bool:
     return (path / ".git").exists() or bool(_git(worktree.repository, "branch", "--list", worktree.branch))
 
 
-def check_out(worktree: Worktree, path: Path) -> None:
+def check_out(worktree: Worktree, path: Path, inside: str) -> None:
+    _check_out(worktree, path)
+    os.makedirs(path / inside, exist_ok=True)
+
+
+def _check_out(worktree: Worktree, path: Path) -> None:
     """Make the worktree, or find it as an earlier execution left it."""
     for folder in (path.parent.parent, path.parent, path):
         if folder.is_symlink():
             raise is_symlink(folder)
     if (path / ".git").exists():
+        _git(worktree.repository, "worktree", "repair", "--", str(path))  # in case the repository has been moved
         return
     with naming(path):
         make_folder(path)

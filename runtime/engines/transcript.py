@@ -2,13 +2,17 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, Literal
 
 import msgspec
 
 from ...actors.codec import UNREADABLE, encode
+from ...actors.errors import RefusedError
 from ...actors.model_text import NOTE_TAG
-from . import history
+from ..store import history
+from ..store.root import Root
+from .kinds import format_of
 
 Kind = Literal["prompt", "steer", "report", "text", "thinking", "call", "result", "compaction", "note"]
 
@@ -32,7 +36,7 @@ class Transcript:
 
     def read_on(self) -> Iterator[Item]:
         """What has been added since the last call. Raises `RefusedError` at a damaged line."""
-        for entry, end in history.read(self.path, self._position):
+        for entry, end in history.read(self.path, self._position, format_of(self.path)):
             try:
                 items = list(_items(entry))
             except UNREADABLE as error:
@@ -68,3 +72,10 @@ def _as_text(content: Any) -> str:
 
 def _is_binary(content: Any) -> bool:
     return isinstance(content, dict) and content.get("kind") == "binary"
+
+
+def first_prompt(root: Root) -> str:
+    with suppress(RefusedError):
+        if not root.hosted:
+            return next((item.text for item in Transcript(str(root.session_file)).read_on() if item.kind != "note"), "")
+    return ""

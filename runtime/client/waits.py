@@ -5,6 +5,8 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from ...actors.errors import RefusedError
 from ...actors.messages import Ask, Cancel, Create, Refused, Reply, Report, Request
 from .connection import Connection, Ticket
@@ -69,7 +71,7 @@ def run_all(connection: Connection, requests: Iterable[Create | Ask], *, queue: 
 def _submit(connection: Connection, request: Create | Ask, tickets: list[Ticket], *, queue: bool) -> Wait[None]:
     while True:
         reports_before = connection.reports_seen
-        tickets.append(connection.send(request, claimed=True))
+        tickets.append(connection.send(replace(request, leave_room=True) if queue else request, claimed=True))
         try:
             yield from _reply(connection, tickets[-1])
             return

@@ -9,9 +9,9 @@ from typing import IO, Any, Generic, Self, TypeVar
 
 from ...actors.messages import Ask, Create, Dialog, Event, Ready, Reply, Report, Request, Respond
 from ...actors.permissions import ApproveMode
+from ..options import Options, StrPath
 from . import waits
 from .connection import Connection, log_notice, logger
-from .options import Options, StrPath
 
 T = TypeVar("T")
 Choice = bool | str | None

@@ -6,17 +6,16 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from ...actors.codec import encode
 from ...actors.errors import RefusedError
 from ...actors.messages import AgentInfo, Tree
+from ..engines.transcript import Item, Transcript, first_prompt
 from ..project.projects import Projects
 from ..store import catalog
 from ..store.files import home
 from ..store.root import Root
-from ..store.transcript import Item, Transcript
 from ..store.tree import TreeStore
 from . import formats
-from .terminal_text import inert, label, one_line, tell_user
+from .terminal_text import inert, json_line, label, one_line, tell_user
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
@@ -28,7 +27,7 @@ Cell = str | tuple[str, str]
 
 
 def print_json(value: object) -> None:
-    sys.stdout.buffer.write(encode(value) + b"\n")
+    sys.stdout.buffer.write(json_line(value))
     sys.stdout.flush()
 
 
@@ -61,7 +60,7 @@ def sessions(directory: str | None, *, as_json: bool) -> None:
     listed = []
     for root in catalog.known_roots(directory):
         tree = TreeStore(root).status()
-        listed.append((root, tree, catalog.last_used(root), catalog.first_prompt(root)))
+        listed.append((root, tree, catalog.last_used(root), first_prompt(root)))
     if as_json:
         print_json(
             [

@@ -7,10 +7,12 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from ...actors.worker_messages import Source
+from ....actors.codec import encode
+from ....actors.worker_messages import Source
+from ...store.history import Header, HistoryFormat, MessageEntry
 
 _SESSION_VERSION = 3
-_REPORT_TYPE = "subagent-report"
+_SOURCES: dict[str | None, Source] = {"subagent-report": "report", "callboard-note": "note"}
 
 
 class Block(Struct, frozen=True):
@@ -41,25 +43,25 @@ class Message(Struct, frozen=True, rename="camel"):
 
     @property
     def source(self) -> Source | None:
-        return "report" if self.custom_type == _REPORT_TYPE else self.callboard_source
+        return _SOURCES.get(self.custom_type, self.callboard_source)
 
 
 class _Header(Struct):
     callboard: Raw
 
 
-def header_around(own: object, agent: str, directory: str) -> dict[str, object]:
+def _header_around(own: Header, directory: str) -> dict[str, object]:
     """Pi works in the header's `cwd`, and keeps a field that it does not know."""
     now = datetime.now(UTC).isoformat(timespec="milliseconds")
-    session = {"type": "session", "version": _SESSION_VERSION, "id": agent, "timestamp": now, "cwd": directory}
+    session = {"type": "session", "version": _SESSION_VERSION, "id": own.id, "timestamp": now, "cwd": directory}
     return session | {"callboard": own}
 
 
-def is_header(line: bytes) -> bool:
+def _is_header(line: bytes) -> bool:
     return line.startswith(b'{"type":"session",')
 
 
-def own_header(line: bytes) -> Raw:
+def _own_header(line: bytes) -> Raw:
     return msgspec.json.decode(line, type=_Header).callboard
 
 
@@ -71,14 +73,20 @@ def parse(line: bytes) -> dict[str, Any]:
     return record
 
 
-def message_in(line: bytes) -> Message | None:
+def _entry_in(line: bytes) -> MessageEntry | None:
     entry = parse(line)
     if entry["type"] == "message":
-        return msgspec.convert(entry.get("message"), Message)
-    return msgspec.convert(entry, Message) if entry["type"] == "custom_message" else None
+        return as_entry(msgspec.convert(entry.get("message"), Message))
+    return as_entry(msgspec.convert(entry, Message)) if entry["type"] == "custom_message" else None
 
 
-def native_shape(message: Message) -> dict[str, object] | None:
+def as_entry(message: Message) -> MessageEntry | None:
+    """As much of one of Pi's messages as Callboard's readers need."""
+    shape = _native_shape(message)
+    return None if shape is None else MessageEntry(Raw(encode(shape)), message.source)
+
+
+def _native_shape(message: Message) -> dict[str, object] | None:
     """`None` for what is not conversation: the system prompt, or a request that was cut off before any reply."""
     match message.role:
         case "user" | "custom":
@@ -100,3 +108,11 @@ def _part(block: Block) -> dict[str, Any]:
         case "toolCall":
             return {"part_kind": "tool-call", "tool_name": block.name, "args": block.arguments}
     return {}
+
+
+def _moved_header(line: bytes, directory: str) -> bytes | None:
+    header = parse(line)
+    return None if header.get("cwd") == directory else encode(header | {"cwd": directory})
+
+
+PI_FORMAT = HistoryFormat(_is_header, _header_around, _own_header, _entry_in, _moved_header)

@@ -11,8 +11,8 @@ from typing import Any, Self, TypeVar
 from ...actors.errors import RefusedError
 from ...actors.messages import Ask, Create, Dialog, Event, Ready, Reply, Report, Request, Respond, Withdrawn
 from . import waits
-from .client import BaseWindow, Choice
 from .connection import Connection, logger
+from .window import BaseWindow, Choice
 
 T = TypeVar("T")
 

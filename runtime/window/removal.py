@@ -5,10 +5,11 @@ from contextlib import ExitStack, suppress
 
 from ...actors.errors import RefusedError
 from ...actors.records import walk
-from . import owners, worktrees
-from .files import naming
-from .root import Root
-from .tree import TreeStore
+from ..store import owners
+from ..store.files import naming
+from ..store.root import Root
+from ..store.tree import TreeStore
+from ..workspace import worktrees
 
 
 def remove_root(root: Root) -> list[str]:
@@ -19,14 +20,14 @@ def remove_root(root: Root) -> list[str]:
         if not root.hosted and root.session_file.exists():
             locks.callback(store.begin_turn().release)
         with suppress(RefusedError):  # a damaged tree can be deleted too; all its worktrees are then kept
-            for _, record, _ in walk(owners.load(root).owners, lambda _: True):
+            for _, record in walk(owners.load(root).owners, lambda _: True):
                 if record.worktree and (root.worktrees / record.id).exists():
                     worktrees.close(record.worktree, root.worktrees / record.id)
         with suppress(OSError):
             root.worktrees.rmdir()
         # The root's owner file goes first: after a kill, the rest is files that nothing refers to.
         root.owner_file("root").unlink(missing_ok=True)
-        for folder in ("owners", "histories", "roles"):
+        for folder in ("owners", "histories", "roles", "outputs", "receipts"):
             with suppress(FileNotFoundError):
                 shutil.rmtree(root.folder / folder)
         if not root.hosted:

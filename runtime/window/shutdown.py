@@ -6,7 +6,7 @@ import signal
 _CLOSE, _ORDERLY, _FAILED = b"\xff", b"\xfe", b"\xfd"
 
 
-class Doorbell:
+class Shutdown:
     """A pipe and not a queue, because a signal that lands on another thread would leave a queue's reader asleep."""
 
     def __init__(self) -> None:

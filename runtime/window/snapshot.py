@@ -1,0 +1,304 @@
+"""Turns an admitted request into a record and a plan, from the configuration as it was at one moment."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace as evolve
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ...actors import briefing, model_tools
+from ...actors.errors import RefusedError
+from ...actors.messages import Ask, Create, Dialog, ToolDefinition, WorktreeChanges
+from ...actors.permissions import Checkout, Permissions
+from ...actors.policy import DELEGATE, ToolPolicy, matches
+from ...actors.ports import Assignment, Caller, Cycle, Errands, Limits, Plan
+from ...actors.records import Record, Role, Worktree
+from ...actors.worker_messages import ModelChoice, Mount, Services
+from ..engines.kinds import kind_of
+from ..options import Options
+from ..project import models, services
+from ..project.context import context_text
+from ..project.projects import Projects, resolve
+from ..project.settings import DEFAULT_MAX_TURNS, Settings, lowest
+from ..project.trust import project_folder
+from ..store import history
+from ..store.roles import load_role, role_hash
+from ..store.tree import TreeStore
+from ..workspace import worktrees
+from ..workspace.permissions.judge import Judge
+
+_ROOT_ROLE = Role(
+    "root",
+    prompt="You are a capable assistant working in the user's project. Do small things yourself. Give larger or "
+    "independent pieces of work to subagents, several at once where you can. When their reports have arrived, give "
+    "the user one complete answer.",
+    tools=("*", DELEGATE),
+)
+
+
+class WindowSnapshot:
+    """For a caller with these `directories`. `limits` and `role` read nothing, so the supervisor can use them."""
+
+    def __init__(
+        self,
+        options: Options,
+        store: TreeStore,
+        projects: Projects,
+        notify: Callable[[str], None],
+        directories: tuple[str, ...],
+    ) -> None:
+        self._options, self._store, self._root, self._notify = options, store, store.root, notify
+        self.projects, self._directories = projects, directories
+        self.problem: RefusedError | None = None
+        try:
+            projects.role_files(directories[-1])
+            projects.rules(directories)
+        except RefusedError as problem:
+            self.problem = problem
+
+    @property
+    def limits(self) -> Limits:
+        if self.problem:
+            raise self.problem
+        return self._limits(self._directories[:1])
+
+    def _limits(self, directories: tuple[str, ...]) -> Limits:
+        root = self._settings
+        max_cost = lowest(
+            *(self.projects.settings(each).max_cost_usd for each in directories)
+        )  # a project can lower it
+        return Limits(root.max_depth, self._options.max_live or root.max_live_agents, root.ui_timeout_ms, max_cost)
+
+    @property
+    def _settings(self) -> Settings:
+        return self.projects.settings(self._directories[0])
+
+    def role(self, request: Create) -> Role:
+        return self.projects.role(request.role, self._directories[-1])
+
+    def tools(self, directory: str) -> tuple[ToolDefinition, ...]:
+        projects, aliases = self.projects, self._settings.model_aliases
+        return model_tools.definitions(projects.roles(directory), aliases, projects.external_directories(directory))
+
+    def plan_turn(self) -> Plan:
+        root = Caller(self._directories)
+        self.projects.check_directory(self._directories[0], root)
+        choice = ModelChoice(self._required_default())
+        mount = self._mount(root, _ROOT_ROLE, str(self._root.session_file), choice, delegates=True)
+        news = None
+        with suppress(RefusedError):  # a damaged tree is for the requests that need it to report
+            news = self._store.news_for_root()
+        return Plan(replace(mount, stream_text=True), root, self, self.limits, news)
+
+    def plan(self, assignment: Assignment, cycle: Cycle, errands: Errands) -> tuple[Plan, Record]:
+        request, caller, basis = assignment.request, assignment.caller, assignment.basis
+        fallback = None
+        if isinstance(basis, Role):
+            assert isinstance(request, Create)
+            role, choice = basis, self._choose_model(assignment, request, basis)
+            record = self._new_record(assignment, request, basis, choice, errands)
+        else:
+            assert isinstance(request, Ask)
+            role = load_role(self._root, basis.role_hash)
+            record, choice = self._continued_record(request, basis, caller, errands)
+            fallback = None if request.model else self._default_model()
+        at_home = record.directory == caller.directories[-1]
+        agent = Caller(
+            directories=(*caller.directories, record.directory),
+            id=record.id,
+            path=(*caller.path, record.name),
+            denied_tools=(*caller.denied_tools, *role.disallowed_tools),
+            worktree=caller.worktree if at_home else None,
+            host_trusts=caller.host_trusts,
+        )
+        if record.worktree:
+            agent = evolve(agent, worktree=Checkout(str(self._worktree_path(record)), record.worktree.repository))
+        delegates = ToolPolicy(role.tools, agent.denied_tools).may_delegate(in_parents_directory=at_home)
+        role = replace(role, max_turns=request.max_turns or role.max_turns)
+        mount = replace(
+            self._mount(agent, role, self._root.history(record.id), choice, delegates=delegates),
+            fallback=fallback,
+            timeout_s=request.timeout_s,
+            changes_model=bool(request.model or request.thinking),
+            output_schema=request.output_schema,
+        )
+        form = kind_of(record.engine).history
+        if isinstance(basis, Record):
+            history.move_to(mount.history, mount.directory, form)
+            record = replace(record, latest_from=history.inspect(mount.history, record.id, self._root.key, form)[1])
+        news = self._store.news(cycle.owners.get(record.id, {}).values()) if record.has_children else None
+        header = history.header(record.id, self._root.key, choice, mount.directory, form)
+        plan = Plan(
+            mount, agent, self, self._limits(agent.directories), news, self._approval(assignment, mount), header
+        )
+        return plan, replace(record, delegates=delegates, window=self._store.window)
+
+    def open_workspace(self, record: Record, errands: Errands) -> None:
+        if record.worktree:
+            inside = os.path.relpath(record.directory, record.worktree.repository)
+            errands.run(worktrees.check_out, record.worktree, self._worktree_path(record), inside)
+
+    def close_workspace(self, record: Record, errands: Errands) -> WorktreeChanges | None:
+        if record.worktree is None:
+            return None
+        path = self._worktree_path(record)
+        try:
+            return errands.run(worktrees.close, record.worktree, path)
+        except (RefusedError, RuntimeError) as error:
+            return WorktreeChanges(record.worktree.branch, str(path), note=f"What changed is not known: {error}")
+
+    def _approval(self, assignment: Assignment, mount: Mount) -> Dialog | None:
+        """An agent that must ask for approval could get around that through a child that need not."""
+        kind, caller = kind_of(mount.engine), assignment.caller
+        if not kind.is_self_contained:
+            return None
+        verdict = Judge(mount.directory, mount.permissions).unconfined_child(kind.title)
+        if not assignment.by_model or kind_of((caller.choice or ModelChoice()).engine).is_self_contained:
+            if verdict.effect == "deny" and verdict.by_rule:
+                self._notify(f"A subagent runs without one of your rules: {verdict.because}.")
+            return None
+        if verdict.effect == "deny":
+            raise RefusedError("ABORTED", f"Not started, because {verdict.because}.")
+        title = f"{kind.title} subagent {assignment.request.name!r}: {assignment.request.prompt}"
+        return replace(verdict.dialog(title, mount.directory), path=caller.path) if verdict.effect == "ask" else None
+
+    # Records
+
+    def _new_record(
+        self, assignment: Assignment, request: Create, role: Role, choice: ModelChoice, errands: Errands
+    ) -> Record:
+        caller = assignment.caller
+        own = caller.directories[-1]
+        directory = resolve(request.cwd, own) if request.cwd else own
+        if directory == caller.working_directory:
+            directory = own
+        self.projects.check_directory(directory, caller)
+        wants_worktree = request.worktree or role.worktree
+        return Record(
+            id=assignment.id,
+            name=request.name,
+            role=role.name,
+            role_hash=role_hash(role),
+            engine=choice.engine,
+            directory=directory,
+            state="opening",
+            has_children=False,
+            updated=time.time(),
+            latest_from=0,
+            worktree=_choose_worktree(directory, caller, request.name, assignment.id, errands)
+            if wants_worktree
+            else None,
+        )
+
+    def _continued_record(
+        self, request: Ask, record: Record, caller: Caller, errands: Errands
+    ) -> tuple[Record, ModelChoice]:
+        self.projects.check_directory(record.directory, caller)
+        # A worktree whose branch is gone, merged or never used, is made again from where its parent is now.
+        if record.worktree and not errands.run(worktrees.exists, record.worktree, self._worktree_path(record)):
+            record = replace(
+                record, worktree=_choose_worktree(record.directory, caller, record.name, record.id, errands)
+            )
+        kind = kind_of(record.engine)
+        saved, _ = history.inspect(self._root.history(record.id), record.id, self._root.key, kind.history)
+        named = models.from_request(
+            request.model, self._default_model(), kind, self._settings, self._notify, by_model=False
+        )
+        model = kind.spell_model(named) if named else record.model
+        record = replace(record, model=model, thinking=request.thinking or record.thinking)
+        return record, ModelChoice(model or saved.model, record.thinking or saved.thinking, record.engine)
+
+    def _worktree_path(self, record: Record) -> Path:
+        return self._root.worktrees / record.id
+
+    # Models
+
+    def _choose_model(self, assignment: Assignment, request: Create, role: Role) -> ModelChoice:
+        parent, settings = assignment.caller.choice or ModelChoice(), self._settings
+        kind = kind_of(request.engine or role.engine or parent.engine)
+        # The same provider's name may stand for another server in another engine, so no model is inherited across.
+        inherited = parent.model if parent.engine == kind.name else None
+        default = inherited if kind.is_self_contained else self._default_model()
+        if request.model:
+            model = models.from_request(
+                request.model, default, kind, settings, self._notify, by_model=assignment.by_model
+            )
+        else:
+            model = models.from_role(role.model, kind, settings, self._notify)
+        model = kind.spell_model(model) if model else inherited
+        if model is None and not kind.is_self_contained:
+            model = self._required_default()
+        return ModelChoice(model, request.thinking or role.thinking or parent.thinking, kind.name)
+
+    def _default_model(self) -> str | None:
+        return models.default_model(self._options.model, self._settings)
+
+    def _required_default(self) -> str:
+        if model := self._default_model():
+            return model
+        raise RefusedError("MODEL_UNAVAILABLE", models.NO_MODEL)
+
+    # Mounts
+
+    def _mount(self, agent: Caller, role: Role, history_path: str, choice: ModelChoice, *, delegates: bool) -> Mount:
+        directory, self_contained = agent.directories[-1], kind_of(choice.engine).is_self_contained
+        root, own = self._settings, self.projects.settings(directory)
+        permissions = self._permissions(agent, role, self_contained=self_contained)
+        instructions = [
+            role.prompt,
+            briefing.AS_SUBAGENT if agent.path else "",
+            briefing.how_to_work(permissions, asks_for_approval=not self_contained),
+            ""
+            if self_contained
+            else context_text(project_folder(directory), Path(directory), permissions, self._notify),
+        ]
+        tools = self.tools(directory) if delegates else ()
+        # The root's limits bind the whole tree, and another project can only lower them. The default is no limit on
+        # what a request or role asks for.
+        max_turns = root.max_turns if own.max_turns is None else min(own.max_turns, root.max_turns or DEFAULT_MAX_TURNS)
+        return Mount(
+            engine=choice.engine,
+            history=history_path,
+            directory=agent.working_directory,
+            choice=choice,
+            fallback=None,
+            instructions="\n\n".join(filter(None, instructions)),
+            permissions=permissions,
+            delegation_tools=tuple(tool for tool in tools if not matches(tool.name, permissions.policy.denied)),
+            services=Services() if self_contained else self._services(directory, role, permissions.policy),
+            max_turns=lowest(max_turns, role.max_turns) or DEFAULT_MAX_TURNS,
+            stall_timeout_s=min(root.stall_timeout_s, own.stall_timeout_s),
+            metered=self._limits(agent.directories).max_cost_usd is not None,
+            context_windows={root.model_aliases.get(name, name): size for name, size in root.context_window.items()},
+            trusted=self._trust(agent) if self_contained else None,
+        )
+
+    def _permissions(self, agent: Caller, role: Role, *, self_contained: bool) -> Permissions:
+        policy, root = ToolPolicy(role.tools, agent.denied_tools), self._root
+        approve, rules = self._options.approve or self._settings.approve, self.projects.rules(agent.directories)
+        permissions = Permissions(policy, approve, rules, str(root.home), str(root.session_file), agent.worktree)
+        if self_contained:
+            ruled_out = Judge(agent.working_directory, permissions).tools_ruled_out()
+            return replace(permissions, policy=replace(policy, denied=(*policy.denied, *ruled_out)))
+        return permissions
+
+    def _services(self, directory: str, role: Role, policy: ToolPolicy) -> Services:
+        home, trusted = self._root.home, self.projects.trusted(directory)
+        found = services.find_services(
+            home, trusted, directory, lambda server: policy.may_permit_some(f"mcp__{server}__"), self._notify
+        )
+        return replace(found, code_mode=self.projects.settings(directory).code_mode, preloaded_skills=role.skills)
+
+    def _trust(self, agent: Caller) -> bool | None:
+        directory = agent.directories[-1]
+        if agent.host_trusts is not None and directory == self._root.first_directory:
+            return agent.host_trusts
+        return True if self.projects.trusted(directory) else None
+
+
+def _choose_worktree(directory: str, caller: Caller, name: str, agent: str, errands: Errands) -> Worktree:
+    start = caller.working_directory if directory == caller.directories[-1] else directory
+    return errands.run(worktrees.choose, directory, start, name, agent)
