@@ -2,52 +2,206 @@
 
 import contextlib
 import json
+import re
 import shutil
+from collections import Counter
 from pathlib import Path
+from typing import get_args
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from callboard.actors import CallTool, RefusedError
 from callboard.actors.codec import checked, decode_request, encode, salvage_id
-from callboard.actors.model_tools import TOOL_NAMES, request_for
+from callboard.actors.messages import MAX_NAME_CHARS, Answer, Request, Steer
+from callboard.actors.model_text import MAX_CHARS, answer_text, clip, shortened
+from callboard.actors.model_tools import definitions, request_for
 from callboard.runtime.engines.native.conversation import Conversation
 from callboard.runtime.store import history
 from callboard.runtime.store.root import Root, read_session_header
 from callboard.runtime.store.tree import TreeStore
 
 STORED = Path(__file__).parent / "stored/format-1"
-FIELDS = ["name", "prompt", "role", "cwd", "offset", "request", "dialog", "value", "timeout_s", "isSteer", "tool"]
-KINDS = ["create", "ask", "steer", "stop", "cancel", "status", "result", "respond", "close", "call_tool", "say"]
 
 scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters(), max_size=20)
 values = st.recursive(
     scalars, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3)
 )
-fields = st.dictionaries(st.sampled_from(FIELDS), st.text(min_size=1, max_size=5) | values, max_size=3)
-requests = st.builds(
-    lambda kind, rest: json.dumps({"id": 1, "type": kind} | rest).encode(), st.sampled_from(KINDS), fields
-)
+words = st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1, max_size=12).filter(str.strip)
+edges = st.sampled_from(["", " ", "\0", "\ud800", "x" * (MAX_NAME_CHARS + 1), "x" * 4097, "1", 0, -1, 10**9 + 1, 2**64])
 
 
-@given(requests | st.binary())
-def test_the_wire(line):
+def fitting(schema, named=None):
+    """Values that fit a JSON schema. Text is never blank, and a number with no lower bound is not negative."""
+    named = schema.get("$defs", named)
+    match schema:
+        case {"$ref": reference}:
+            return fitting(named[reference.rpartition("/")[2]], named)
+        case {"anyOf": choices}:
+            return st.one_of([fitting(choice, named) for choice in choices])
+        case {"enum": choices}:
+            return st.sampled_from(choices)
+        case {"properties": properties, "required": required}:
+            fields = {key: fitting(each, named) for key, each in properties.items()}
+            return st.fixed_dictionaries({key: fields.pop(key) for key in required}, optional=fields)
+        case {"type": "object"}:
+            return st.dictionaries(words, words | st.integers(), max_size=2)
+        case {"type": "array"}:
+            return st.lists(fitting(schema["items"], named), max_size=3)
+        case {"type": "integer"}:
+            return st.integers(schema.get("minimum", 0), schema.get("maximum"))
+        case {"type": "number"}:
+            lowest = schema.get("minimum", schema.get("exclusiveMinimum", 0))
+            return st.floats(
+                lowest, schema.get("maximum"), exclude_min="exclusiveMinimum" in schema, allow_infinity=False
+            )
+    return {"string": words, "boolean": st.booleans(), "null": st.none()}[schema["type"]]
+
+
+@st.composite
+def near_misses(draw, valid, schema):
+    """One change to a valid input, and whether that is sure to have spoilt it."""
+    key = draw(st.sampled_from(sorted(schema["properties"])))
+    match draw(st.sampled_from(["misspell", "change", "drop"])):
+        case "change":
+            return valid | {key: draw(edges | values)}, False
+        case "drop":
+            return {other: valid[other] for other in valid if other != key}, key in schema["required"]
+    return valid | {f"{key}_": "x"}, True
+
+
+def fuzz(schema, read, check):
+    """`read` gives a request or refuses. `check` compares the request with the valid input that it came from."""
+    verdicts, fields_seen = Counter(), set()
+
+    def attempt(fields):
+        try:
+            request = read(fields)
+        except RefusedError as refusal:
+            assert refusal.code == "INVALID_ARGUMENT" and json.loads(encode(refusal.message))
+            request = None
+        verdicts["accepted" if request else "refused"] += 1
+        return request
+
+    @given(st.lists(fitting(schema), min_size=2, max_size=2), st.data())
+    def run(pair, data):
+        for valid in pair:
+            request = attempt(valid)
+            assert request, "a valid input was refused"
+            check(request, valid)
+            fields_seen.update(valid)
+        near_miss, is_spoilt = data.draw(near_misses(pair[0], schema))
+        assert not (attempt(near_miss) and is_spoilt)
+
+    run()
+    assert verdicts["accepted"] > verdicts.total() / 2 and verdicts["refused"] > verdicts.total() / 20, verdicts
+    assert fields_seen == set(schema["properties"])
+
+
+def read_line(line):
     try:
         request = checked(decode_request(line))
-    except RefusedError as refusal:
-        assert refusal.code == "INVALID_ARGUMENT"
-        json.loads(encode([refusal.message, salvage_id(line)]))
-    else:
-        assert decode_request(encode(request)) == request
+    except RefusedError:
+        json.loads(encode(salvage_id(line)))
+        raise
+    assert decode_request(encode(request)) == request
+    return request
 
 
-@given(st.sampled_from(TOOL_NAMES), fields)
-def test_a_models_tool_arguments(tool, arguments):
+def contains(whole, part):
+    if isinstance(part, dict):
+        return all(contains(whole[key], value) for key, value in part.items())
+    return whole == part
+
+
+@pytest.mark.parametrize("kind", get_args(Request), ids=lambda kind: kind.__name__)
+def test_the_wire(kind):
+    named = msgspec.json.schema(kind)["$defs"]
+    schema = named[kind.__name__] | {"$defs": named}
+    # A constructor may leave these out, and a line may not.
+    schema["required"] = sorted({*schema["required"], "type", "id"})
+    schema["properties"]["id"] = {"anyOf": [{"type": "integer"}, {"type": "string"}]}
+
+    def check(request, valid):
+        trimmed = {"name": valid["name"].strip()} if valid.get("name") else {}
+        assert type(request) is kind and contains(json.loads(encode(request)), valid | trimmed)
+        assert salvage_id(json.dumps(valid | {"type": "unknown"}).encode()) == valid["id"]
+
+    fuzz(schema, lambda fields: read_line(json.dumps(fields).encode()), check)
+
+
+@given(fitting(msgspec.json.schema(Request)), st.data())
+def test_damaged_bytes_on_the_wire(fields, data):
     try:
-        assert request_for(CallTool(tool, arguments)).name == arguments["name"]
+        read_line(splice(data, encode(fields | {"id": 1})))
     except RefusedError as refusal:
-        assert refusal.code == "INVALID_ARGUMENT"
+        assert refusal.code == "INVALID_ARGUMENT" and json.loads(encode(refusal.message))
+
+
+@pytest.mark.parametrize("tool", definitions(()), ids=lambda tool: tool.name)
+def test_a_models_tool_arguments(tool):
+    """From the schema that the model is shown."""
+
+    def check(request, valid):
+        fields = dict(valid)
+        kinds = {"subagent": "create", "ask_subagent": "ask", "stop_subagent": "stop", "subagent_result": "result"}
+        fields["type"] = "steer" if fields.pop("isSteer", False) else kinds[tool.name]
+        if "agent_type" in fields:
+            fields["role"] = fields.pop("agent_type")
+        assert contains(json.loads(encode(request)), fields | {"id": 7})
+        unwanted = dict.fromkeys(tool.parameters["properties"], "" if len(valid) % 2 else None)
+        quoted = {key: json.dumps(value) for key, value in valid.items() if isinstance(value, bool)}
+        assert read(unwanted | valid | quoted) == request
+
+    def read(arguments):
+        return request_for(CallTool(tool.name, arguments, id=7))
+
+    fuzz(tool.parameters, read, check)
+
+
+@pytest.mark.parametrize(
+    ("field", "most"),
+    [("name", "é" * MAX_NAME_CHARS), ("prompt", "é" * 2**21)],
+    ids=["name", "prompt"],
+)
+def test_the_limits_are_exact(field, most):
+    def with_text(text):
+        return Steer(**{"name": "x", "prompt": "work", field: text})
+
+    assert all(checked(with_text(text)) == with_text(text) for text in ("x", most))
+    for text in (" ", most + "x"):
+        with pytest.raises(RefusedError, match="INVALID_ARGUMENT"):
+            checked(with_text(text))
+
+
+@given(st.integers(1, 4 * MAX_CHARS) | st.integers(MAX_CHARS - 40, MAX_CHARS))
+def test_a_model_that_follows_the_offsets_reads_the_whole_answer_once(length):
+    answer, read = "".join(map(str, range(length)))[:length], ""
+    while read != answer:
+        page = answer_text("x", len(read), Answer("idle", answer[len(read) :]))
+        _, piece, *rest = page.split("\n\n")
+        read += piece
+        assert len(page) <= MAX_CHARS and piece and answer.startswith(read)
+        counts = [len(answer) - len(read), len(read)] if read != answer else []
+        assert [int(number) for number in re.findall(r"\d+", "".join(rest))] == counts
+
+
+@given(st.text("abcdefgh", min_size=8, max_size=20), st.integers(1, 20))
+def test_shortening_keeps_as_much_as_the_limit_allows(text, limit):
+    if len(text) <= limit:
+        assert clip(text, limit) == shortened(text, limit) == text
+    else:
+        start, gap, end = shortened(text, limit).split("\n")
+        assert text.startswith(start) and text.endswith(end) and len(start + end) == limit
+        assert f" {len(text) - limit} " in gap and clip(text, limit) == text[: limit - 1] + "…"
+
+
+@pytest.mark.parametrize("fields", [{"timeout_s": 0}, {"max_turns": 0}, {"model": ""}, {"cwd": "a\0b"}], ids=ascii)
+def test_bounds_that_the_schema_must_not_lose(fields):
+    with pytest.raises(RefusedError, match=f"INVALID_ARGUMENT.*{next(iter(fields))}"):
+        read_line(encode({"type": "create", "id": 1, "name": "x", "prompt": "work"} | fields))
 
 
 def splice(data, original):

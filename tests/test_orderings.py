@@ -1,18 +1,38 @@
 """Exact orderings, with a fake engine and barriers. test_windows.py and test_kills.py use real processes."""
 
 import errno
+import os
+import queue
 import threading
+import time
+from types import SimpleNamespace
 
 import pytest
 
-from callboard.actors import Ask, Create, Dialog, Error, RefusedError, Submitted, Usage, lifecycle
-from callboard.actors.worker_messages import Activity, OpenDialog, Read, RunBegan, RunEnded, SteerAnswer
+from callboard.actors import Ask, Create, Dialog, Error, RefusedError, Submitted, Usage, lifecycle, mailbox
+from callboard.actors.clock import Clock
+from callboard.actors.codec import encode
+from callboard.actors.messages import Finished, Idle, Notice, Ready, Refused, Report, Say, ToolResult, TurnEnded
+from callboard.actors.subagent import Subagent
+from callboard.actors.worker_messages import (
+    Activity,
+    Dispose,
+    MaySpend,
+    OpenDialog,
+    Read,
+    RunBegan,
+    RunEnded,
+    SteerAnswer,
+)
+from callboard.runtime.client import connection
+from callboard.runtime.options import Options
 from callboard.runtime.store import owners
 from callboard.runtime.store.cycle import Cycle
 from callboard.runtime.store.lock import HeldLock
 from callboard.runtime.window.snapshot import WindowSnapshot
+from harness.model import PATIENCE_S
 from harness.rig import Rig
-from harness.site import eventually
+from harness.site import eventually, write
 
 FULL = RefusedError("STORE_ERROR", "No space left on device")
 WORK = {"prompt": "work"}
@@ -102,25 +122,45 @@ class TestEachAloneKeepsTheLock:
         parent.finish("said after")
         assert a.next("report")["result"] == "said after"
 
-    def test_an_unsettled_prompt(self, a, b):
+    @pytest.mark.parametrize("is_read", [True, False])
+    def test_an_unsettled_prompt(self, a, b, is_read):
         a.manual = {"prompt"}
         worker = a.start("x")
         worker.finish("from a run that began before the prompt")
-        assert held_against(b) and worker.alive
-        worker.say(Read(worker.inputs("prompt")[0].number))
-        worker.finish()
+        assert held_against(b) and Dispose() not in worker.inbox
+        if is_read:
+            worker.say(Read(worker.inputs("prompt")[0].number))
+            worker.finish("the answer")
+        else:
+            worker.die()
+        report = a.next("report")
+        assert (report["outcome"], report["result"]) == (("completed", "the answer") if is_read else ("failed", ""))
         assert works(b)
 
-    def test_an_unsettled_steer(self, a, b):
+    @pytest.mark.parametrize("is_taken", [True, False])
+    def test_an_unsettled_steer(self, a, b, is_taken):
+        """A worker holds the lock anyway, so what counts is the order of things once it is gone."""
         a.manual = {"steer", "dispose"}
         worker = a.start("x")
         steer = a.post("steer", name="x", prompt="in flight")
         worker.finish()
-        assert held_against(b) and a.answered(steer) is None
-        assert a.code("ask", name="x", **WORK) == "SUBAGENT_BUSY"
+        assert a.answered(steer) is None and a.code("ask", name="x", **WORK) == "SUBAGENT_BUSY"
+        a.forget()
+        if is_taken:
+            worker.say(SteerAnswer(worker.inputs("steer")[0].number))
         worker.die()
-        assert a.answered(steer) == "SUBAGENT_NOT_STEERABLE" and a.next("report")["unread_steers"] == []
-        assert works(b)
+        assert a.answered(steer) == ("steered" if is_taken else "SUBAGENT_NOT_STEERABLE")
+        assert [line.get("id") or line["type"] for line in a.heard] == [steer, "report", "idle", "finished"]
+        assert a.next("report")["unread_steers"] == ["in flight"] * is_taken and works(b)
+
+    def test_an_open_call_of_a_worker_that_is_gone(self, rig, a, b):
+        parent, planning = a.start("parent", role="lead"), rig.block(WindowSnapshot, "plan")
+        parent.call(Create, "child", **WORK)
+        rig.settle()
+        parent.die()
+        assert held_against(b) and a.reports() == [] and a.states()["parent"] == "running"
+        planning.open()
+        assert a.reports() == [("parent", "failed")] and a.states() == {"parent": "interrupted"} and works(b)
 
     def test_reading_the_answer_for_a_report(self, rig, a, b):
         worker, reading = a.start("x"), rig.block(a.planner, "saved_answer")
@@ -340,6 +380,14 @@ def test_a_crashed_supervisor_ends_the_window(a):
     assert a.exits == [False] and "closing" in a.notices()
 
 
+def test_a_crash_while_cleaning_up_ends_the_window(rig, a):
+    worker = a.start("x")
+    rig.block(Subagent, "conclude", failure=ZeroDivisionError("in the clean-up"))
+    worker.finish()
+    rig.settle()
+    assert a.exits == [False] and "ZeroDivisionError: in the clean-up" in a.notices() and not a.all("idle")
+
+
 def test_a_waiting_parent_whose_extension_starts_another_run(rig, a):
     parent, child = with_a_child(a)
     parent.finish("waiting")
@@ -428,3 +476,248 @@ class TestRootTurns:
         assert root.next("finished") and len(root.workers) == 2
         root.post("say", prompt="go on")
         assert root.workers[-1].inputs("report")
+
+    @pytest.mark.parametrize(
+        ("ended", "requests", "wakes"),
+        [
+            (RunEnded("completed"), 1, True),
+            (RunEnded("incomplete", error=Error("BUDGET_EXCEEDED", "max_turns")), 1, True),
+            (RunEnded("incomplete", error=Error("BUDGET_EXCEEDED", "max_cost_usd")), 0, False),
+            (RunEnded("failed", error=Error("MODEL_ERROR", "HTTP 400")), 1, False),
+        ],
+    )
+    def test_a_late_report_wakes_only_a_root_that_could_answer_and_only_once(self, rig, root, ended, requests, wakes):
+        child = root.start("x")
+        root.manual = {"dispose"}
+        root.post("say", prompt="hello")
+        turn, root.manual = root.workers[-1], set()
+        turn.say(Activity(1, "", Usage(requests=requests)))
+        turn.say(ended)
+        child.finish()
+        rig.settle()
+        turn.die()
+        rig.settle()
+        assert root.next("turn_ended")["more"] is wakes and len(root.workers) == 2 + wakes
+        if wakes:
+            assert len(root.workers[-1].inputs("report")) == 1
+            root.workers[-1].say(Activity(1, "", Usage(requests=1)))
+            root.workers[-1].finish()
+        rig.settle()
+        assert len(root.all("finished")) == 1 and len(root.workers) == 2 + wakes
+
+    def test_a_report_wakes_a_root_whose_turn_is_long_over(self, rig, root):
+        child = root.start("x")
+        root.post("say", prompt="hello")
+        root.workers[-1].finish()
+        assert root.next("turn_ended")["more"] is True
+        child.finish()
+        rig.settle()
+        assert len(root.workers) == 3 and root.workers[-1].inputs("report") and not root.all("finished")
+
+
+def test_a_stopped_parent_takes_its_own_children_with_it_and_no_others(a):
+    _, child = with_a_child(a)
+    bystander = a.start("bystander")
+    a.post("stop", name="parent")
+    assert not child.alive and bystander.alive and a.reports() == [("parent", "aborted")]
+
+
+def test_a_stop_waits_only_behind_a_request_for_the_same_name(rig, a):
+    a.start("running")
+    reading = rig.block(a.planner, "snapshot")
+    a.post("create", name="queued", **WORK)
+    behind, unrelated = a.post("stop", name="queued"), a.post("stop", name="running")
+    assert (a.answered(behind), a.answered(unrelated)) == (None, "stopping")
+    reading.open()
+    assert a.answered(behind) == "stopping"
+
+
+def test_a_batch_of_leads_leaves_each_a_slot_for_a_child(rig, a):
+    write(rig.root.home / "settings.json", {"max_live_agents": 5})
+    leads = [a.start(name, role="lead", leave_room=True) for name in ("one", "two")]
+    assert a.code("create", name="three", role="lead", leave_room=True, **WORK) == "LIVE_AGENT_LIMIT"
+    calls = [lead.call(Create, "child", **WORK) for lead in leads]
+    rig.settle()
+    assert all(isinstance(lead.reply(call), Submitted) for lead, call in zip(leads, calls, strict=True))
+
+
+def test_a_parent_hears_once_which_children_were_interrupted_and_which_went_unread(rig, a):
+    parent, child = with_a_child(a)
+    parent.manual = {"report"}
+    parent.call(Create, "cut off", **WORK)
+    child.finish()
+    rig.settle()
+    parent.die()
+    rig.settle()
+    resumed = a.start("parent", "ask")
+    interrupted, unread = resumed.inputs("note")[0].text.splitlines()
+    assert "will not report: 'cut off'." in interrupted and "never read: 'child' (completed)." in unread
+    resumed.finish()
+    rig.settle()
+    assert a.start("parent", "ask").inputs("note") == []
+
+
+def test_the_clock_sleeps_until_a_timer_is_due():
+    clock, used = Clock(), queue.SimpleQueue()
+    clock.call_at(time.monotonic() + 0.2, lambda: used.put(time.thread_time()))
+    assert used.get(timeout=PATIENCE_S) < 0.02
+
+
+def test_dialogs_are_shown_one_at_a_time_in_the_order_asked(rig, a):
+    worker, titles = a.start("x"), ["first", "second", "third"]
+    calls = [worker.call(OpenDialog, Dialog(0, (), "input", title, ())) for title in titles]
+    rig.settle()
+    for shown in (1, 2, 3):
+        assert [dialog["title"] for dialog in a.all("dialog")] == titles[:shown]
+        dialog = a.next("dialog")
+        assert a.code("respond", dialog=dialog["dialog"] + 1, value="too early") == "INVALID_ARGUMENT"
+        assert a.code("respond", dialog=dialog["dialog"], value=True) == "INVALID_ARGUMENT"
+        a.post("respond", dialog=dialog["dialog"], value=dialog["title"])
+    assert [worker.reply(call).value for call in calls] == titles
+
+
+def test_what_one_worker_spends_is_gone_for_the_others(rig, a):
+    write(rig.root.home / "settings.json", {"max_cost_usd": 2})
+    spender, other = a.start("spender"), a.start("other")
+
+    def allowance_after(cost_usd):
+        spender.say(Activity(1, "", Usage(cost_usd=cost_usd)))
+        rig.settle()
+        call = other.call(MaySpend)
+        rig.settle()
+        return other.reply(call)
+
+    assert [allowance_after(cost).left_usd for cost in (None, 0.5, 1.75)] == [2, 1.5, 0.25]
+    assert [allowance_after(cost).code for cost in (2.0, 2.5)] == ["BUDGET_EXCEEDED"] * 2
+    assert a.code("create", name="one more", **WORK) == "BUDGET_EXCEEDED"
+
+
+class TestRememberedApprovals:
+    @staticmethod
+    def ask(worker, title="bash: make clean", directory="/one"):
+        return worker.call(OpenDialog, Dialog(0, (), "confirm", title, (), approval=True, directory=directory))
+
+    @pytest.mark.parametrize("is_queued", [True, False])
+    @pytest.mark.parametrize("other", [{"directory": "/two"}, {"title": "bash: make install"}], ids=str)
+    def test_they_cover_only_the_same_call_in_the_same_directory(self, rig, a, other, is_queued):
+        def ask_both():
+            calls = self.ask(worker, **other), self.ask(worker)
+            rig.settle()
+            return calls
+
+        worker = a.start("x")
+        first, queued = self.ask(worker), is_queued and ask_both()
+        a.post("respond", dialog=a.next("dialog")["dialog"], value=True, remember=True)
+        different, same = queued or ask_both()
+        assert worker.reply(different) is None and worker.reply(first).value is worker.reply(same).value is True
+        assert len(a.all("dialog")) == 2 and a.next("dialog", **other)
+
+    @pytest.mark.parametrize(("value", "remember"), [(True, False), (False, True)])
+    def test_only_a_yes_that_says_so_is_remembered(self, rig, a, value, remember):
+        worker = a.start("x")
+        first = self.ask(worker)
+        a.post("respond", dialog=a.next("dialog")["dialog"], value=value, remember=remember)
+        again = self.ask(worker)
+        rig.settle()
+        assert worker.reply(first).value is (value or None) and worker.reply(again) is None
+
+
+class TestTimers:
+    """An actor that runs whatever it is sent, with a clock that the test moves."""
+
+    class Obliging(mailbox.Actor):
+        def handle(self, message):
+            message(self)
+
+        def crashed(self, exception):
+            raise exception
+
+    @pytest.fixture(autouse=True)
+    def start(self, monkeypatch):
+        self.now, self.alarms, self.fired = 0, [], []
+
+        def call_at(due, action):
+            self.alarms.append(SimpleNamespace(time=due, action=action))
+            return self.alarms[-1]
+
+        clock = SimpleNamespace(call_at=call_at, cancel=lambda _: None)  # as if it were always too late to cancel
+        monkeypatch.setattr(mailbox, "_helpers", lambda: (None, clock))
+        monkeypatch.setattr(mailbox, "time", SimpleNamespace(monotonic=lambda: self.now))
+        self.actor = self.Obliging.start()
+        self.set_timer(10)
+        yield
+        self.actor.stop()
+
+    def set_timer(self, seconds):
+        self.actor.ask(lambda actor: actor.set_timer("limit", seconds, lambda: self.fired.append(self.now)))
+
+    def go_to(self, now):
+        self.now = now
+        for alarm in [alarm for alarm in self.alarms if alarm.time <= now]:
+            self.alarms.remove(alarm)
+            alarm.action()
+        self.actor.ask(lambda _: None)
+        return self.fired
+
+    def test_one_that_is_a_little_late_fires_at_once(self):
+        assert self.go_to(9.9) == [] and self.go_to(10.1) == [10.1]
+
+    def test_one_that_came_due_during_a_suspension_fires_a_moment_later(self):
+        assert self.go_to(11) == [] and self.go_to(11.6) == [11.6]
+
+    def test_what_happened_during_the_suspension_can_still_cancel_it(self):
+        self.go_to(1000)
+        self.actor.ask(lambda actor: actor.cancel_timer("limit"))
+        assert self.go_to(1000.6) == []
+
+    def test_one_that_was_replaced_does_not_fire(self):
+        self.set_timer(20)
+        assert self.go_to(10) == [] and self.go_to(20) == [20]
+
+
+class TestWhenTheClientIsFinished:
+    """The real connection, with the test in its supervisor's place at the other end of the pipes."""
+
+    REPORT = Report("x", "general", "completed", "done", None, "", (), Usage(), request=1)
+
+    @pytest.fixture(autouse=True)
+    def connect(self, monkeypatch):
+        (requests, stdin), (stdout, self.output), self.events = os.pipe(), os.pipe(), queue.SimpleQueue()
+        process = SimpleNamespace(stdin=os.fdopen(stdin, "wb"), stdout=os.fdopen(stdout, "rb"), wait=lambda: 0)
+        monkeypatch.setattr(connection, "subprocess", SimpleNamespace(PIPE=None, Popen=lambda *_, **__: process))
+        self.client = connection.Connection(Options(), self.events.put)
+        assert not self.has_more_after(Ready(1, "id", "session.jsonl", 1, "/"))
+        yield
+        os.close(self.output)
+        self.client.exited.result(PATIENCE_S)
+        os.close(requests)
+
+    def has_more_after(self, *messages):
+        last = Notice("that is all")
+        os.write(self.output, b"".join(encode(message) + b"\n" for message in (*messages, last)))
+        while self.events.get(timeout=PATIENCE_S) != last:
+            pass
+        return self.client.has_more()
+
+    @pytest.mark.parametrize("reply", [Submitted("x", id=1), ToolResult("", submitted="x", id=1)], ids=repr)
+    def test_not_until_the_supervisor_says_so(self, reply):
+        self.client.send(Create("x", id=1, **WORK))
+        assert self.has_more_after(reply, self.REPORT) and self.client.take_report() == self.REPORT
+        assert self.has_more_after(Idle(), TurnEnded("completed", "", None, (), Usage()))
+        changed = self.client.changed()
+        assert not self.has_more_after(Finished()) and changed.done()
+
+    def test_not_while_a_report_is_still_to_be_taken(self):
+        self.client.send(Create("x", id=1, **WORK))
+        assert self.has_more_after(Submitted("x", id=1), self.REPORT, Finished())
+        assert self.client.take_report() and not self.client.has_more()
+
+    def test_not_when_a_request_crosses_the_end_of_earlier_work(self):
+        self.client.send(Say("hello", id=1))
+        assert self.has_more_after(Finished()) and self.has_more_after(Submitted(id=1))
+        assert not self.has_more_after(Finished())
+
+    @pytest.mark.parametrize("reply", [Refused("ABORTED", "", id=1), ToolResult("refused", id=1)], ids=repr)
+    def test_as_soon_as_its_only_request_is_refused(self, reply):
+        self.client.send(Say("hello", id=1))
+        assert not self.has_more_after(reply)
