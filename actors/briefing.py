@@ -56,6 +56,14 @@ class Situation(Struct, frozen=True):
         return "\n".join(lines)
 
 
+def in_worktree(repository: str, setup: str | None) -> str:
+    return (
+        f"Your directory is in a git worktree of your own: a copy of {repository} with your parent's uncommitted "
+        "changes, which are the latest commit if there were any, and without ignored files or secrets. Use paths from "
+        "your own directory. Your work is committed for you when you finish, and your parent merges it."
+    ) + (f" The worktree was prepared with `{setup}`." if setup else "")
+
+
 def how_to_work(permissions: Permissions, *, asks_for_approval: bool) -> str:
     may_change = any(map(permissions.policy.permits, (*WRITING_TOOLS, "bash")))
     rules = [*(_CHANGING if may_change else ()), *_ALWAYS, *([_approvals(permissions)] if asks_for_approval else ())]
@@ -68,6 +76,11 @@ def _approvals(permissions: Permissions) -> str:
             "File tools work only inside your directory. No call needs approval, unless one of the user's rules asks."
         )
     commands = "Commands, " if permissions.policy.permits("bash") else ""
+    if commands and permissions.approve == "auto":
+        commands = (
+            "Commands run unasked in a sandbox, if there is one: it has no network, hides secrets, and can write only "
+            "your directory and /tmp, but not .git. Commands with outside_sandbox, "
+        )
     ending = "which cannot be given here" if permissions.approve == "none" else "so use file tools where they will do"
     allowed = [rule.spelling for rule in permissions.rules_in_force if rule.effect == "allow"][:30]
     return (

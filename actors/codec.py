@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from .errors import RefusedError
-from .messages import MAX_NAME_CHARS, MAX_PROMPT_BYTES, Addressed, Request, RequestId, Say, Steer, Work
+from .messages import MAX_NAME_CHARS, MAX_PROMPT_BYTES, Addressed, Diff, Request, RequestId, Say, Steer, Undo, Work
 from .worker_messages import Call
 
 UNREADABLE = (ValueError, RecursionError)
@@ -66,7 +66,7 @@ def checked(request: Request | Call) -> Request | Call:
             raise RefusedError("INVALID_ARGUMENT", "The prompt is empty.")
         if (size := len(request.prompt.encode())) > MAX_PROMPT_BYTES:
             raise RefusedError("INVALID_ARGUMENT", f"The prompt has {size:,} bytes; the limit is 4 MiB.")
-    if isinstance(request, Addressed):
+    if isinstance(request, Addressed | Diff | Undo) and request.name is not None:
         name = request.name.strip()
         if not 0 < len(name) <= MAX_NAME_CHARS:
             raise RefusedError("INVALID_ARGUMENT", f"A name has 1 to {MAX_NAME_CHARS} characters, not {len(name):,}.")

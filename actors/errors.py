@@ -37,6 +37,8 @@ Code = Literal[
     "BUDGET_EXCEEDED",
     "NO_ANSWER",
     "OUTPUT_LIMIT",
+    "CHECK_FAILED",
+    "MERGE_CONFLICT",
     "INTERNAL_ERROR",
 ]
 
@@ -44,6 +46,9 @@ Code = Literal[
 class Error(Struct, frozen=True):
     code: Code
     message: str
+
+
+STOPPED_BY_USER = Error("ABORTED", "Stopped by the user.")
 
 
 class RefusedError(Exception):

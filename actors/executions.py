@@ -28,6 +28,8 @@ class Executions:
         self.cycle, self._store = cycle, store
         self._by_name: dict[tuple[str, str], Execution] = {}
         self.by_actor: dict[Ref, Execution] = {}
+        self.under_review: set[tuple[str, str | None]] = set()
+        """The subagents whose changes are being undone or merged, which keeps them busy too."""
 
     def __iter__(self) -> Iterator[Execution]:
         return iter(list(self.by_actor.values()))
@@ -42,8 +44,9 @@ class Executions:
         return execution
 
     def caller(self, envelope: Envelope) -> Caller:
+        journal = envelope.plan.mount.journal.tag if envelope.plan else None
         return envelope.caller or Caller(
-            (self.cycle.directory,), choice=envelope.choice, host_trusts=envelope.host_trusts
+            (self.cycle.directory,), choice=envelope.choice, journal=journal, host_trusts=envelope.host_trusts
         )
 
     def running(self, caller: Caller, name: str) -> Execution | None:
@@ -65,7 +68,7 @@ class Executions:
     def admit(self, request: Create | Ask, envelope: Envelope, snapshot: Snapshot) -> Assignment:
         """Judge name, depth, role, busy state and the live limit, in that order."""
         caller, name, limits = self.caller(envelope), request.name, snapshot.limits
-        busy = (caller.id, name) in self._by_name
+        busy = (caller.id, name) in self._by_name or (caller.id, name) in self.under_review
         if isinstance(request, Create) and (busy or self._find(caller, name)):
             raise RefusedError("SUBAGENT_NAME_EXISTS", f"There is a subagent {name!r} already.")
         if isinstance(request, Ask):
@@ -86,6 +89,16 @@ class Executions:
         return Assignment(
             request, identity, basis, caller, snapshot, envelope.by_model, envelope.sender is None, delegates
         )
+
+    def reserve_for_review(self, caller: Caller, name: str | None) -> Record | None:
+        """Without a name, it is the root's last turn, whose descendants may be any subagent."""
+        record = None if name is None else self.child(caller, name)
+        if (caller.id, name) in self.under_review or (
+            self.by_actor if name is None else (caller.id, name) in self._by_name
+        ):
+            raise RefusedError("SUBAGENT_BUSY", f"{f'Subagent {name!r}' if name else 'A subagent'} is still working.")
+        self.under_review.add((caller.id, name))
+        return record
 
     def _room_for_children(self, also_delegates: bool) -> int:
         """One slot for each running subagent that may delegate and has no child running."""

@@ -1,6 +1,6 @@
 """The life of one execution or root turn, as a state machine without I/O: an event goes in, and effects come out.
 
-    PREPARING → (APPROVING) → MOUNTING → COMMITTING → RUNNING ⇄ WAITING
+    PREPARING → (APPROVING) → MOUNTING → COMMITTING → RUNNING ⇄ WAITING, RUNNING ⇄ CHECKING
     any of those → DISPOSING → SAVING
 
 The move to RUNNING is the hand-over, and the point of no return.
@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from .errors import Error
 from .messages import (
     AgentPath,
+    Denied,
     Notice,
     Numbered,
     Progress,
@@ -30,12 +31,14 @@ from .messages import (
     Usage,
     Work,
 )
+from .model_text import NOTE_TAG, shortened
 from .ports import Plan
 from .signals import Envelope, Halt, Reported, Spent
 from .worker_messages import (
     Activity,
     Call,
     CallReply,
+    Checked,
     Decision,
     Dispose,
     Gone,
@@ -47,6 +50,7 @@ from .worker_messages import (
     Pulse,
     Read,
     RunBegan,
+    RunCheck,
     RunEnded,
     Source,
     SteerAnswer,
@@ -58,6 +62,8 @@ LAUNCH_TIMEOUT_S = 120.0
 PULSES_PER_STALL = 4
 MAX_UNREAD_STEER_CHARS = 32 * 2**20
 MAX_UNREAD_STEERS = 1000
+MAX_DENIED = 100
+CHECK_RETRIES = 3
 
 
 class Phase(Enum):
@@ -67,6 +73,7 @@ class Phase(Enum):
     COMMITTING = auto()
     RUNNING = auto()
     WAITING = auto()
+    CHECKING = auto()
     DISPOSING = auto()
     SAVING = auto()
 
@@ -75,6 +82,7 @@ _OPENING = (Phase.PREPARING, Phase.APPROVING, Phase.MOUNTING, Phase.COMMITTING)
 _NOT_STEERABLE_WHILE = {
     **dict.fromkeys(_OPENING, "is still opening"),
     Phase.WAITING: "has finished talking and is waiting for its children",
+    Phase.CHECKING: "has finished talking and its check is running",
     **dict.fromkeys((Phase.DISPOSING, Phase.SAVING), "is closing"),
 }
 
@@ -172,11 +180,12 @@ class Lifecycle:
         self.latest_run: RunEnded | None = None
         """`None` while the worker has a run going."""
         self.user_steers: list[str] = []
+        self.denied: list[Denied] = []
         self.acknowledged: set[str] = set()
         self._numbers = itertools.count(1)
         self._unread: dict[int, _Given] = {}
         self._early_reports: list[Reported] = []
-        self._silent_beats = 0
+        self._silent_beats = self._failed_checks = 0
         # All that must be over before the ending is saved:
         self._has_worker = self._has_job = False
         self._open_calls: set[RequestId | None] = set()
@@ -245,6 +254,12 @@ class Lifecycle:
                     yield Spent(usage - self.usage)
                 self.usage, self.choice = usage, replace(self.choice, model=model or self.choice.model)
                 yield Progress(self.path, turns, activity, self.choice.model or "", usage)
+                if self.phase is Phase.MOUNTING:  # it is setting up a worktree
+                    yield self._limit_mounting(self.plan.mount.stall_timeout_s)
+            case Checked():
+                yield from self._checked(message)
+            case Denied():
+                self.denied = [*self.denied, replace(message, path=self.path)][:MAX_DENIED]
             case Read(number):
                 yield from self._was_read(number)
             case SteerAnswer(number, error):
@@ -299,7 +314,7 @@ class Lifecycle:
         self.phase, self.submitted = Phase.RUNNING, True
         if news := self.plan.news:
             yield from self._give("note", news.text, news.receipts)
-            yield Notice(news.for_user)
+            yield from self._from_worker(Notice(news.for_user))
         if self._opener:
             request = self._opener.request
             assert isinstance(request, Work | Say)
@@ -326,7 +341,7 @@ class Lifecycle:
         yield Send(self._unread[number].input)
 
     def _expect_a_run(self) -> None:
-        if self.phase in (Phase.RUNNING, Phase.WAITING):
+        if self.phase in (Phase.RUNNING, Phase.WAITING, Phase.CHECKING):
             self.phase, self.latest_run = Phase.RUNNING, None
 
     def _was_read(self, number: int) -> Effects:
@@ -340,10 +355,11 @@ class Lifecycle:
         if self.path:  # the root's children outlive its turn
             self._owed_reports -= 1
             self.descendants_usage += reported.report.usage
+            self.denied = [*self.denied, *reported.report.denied][:MAX_DENIED]
         if self.phase in _OPENING:
             self._early_reports.append(reported)
         elif not self.ending:
-            yield from self._give("report", reported.report.text, (reported.receipt,))
+            yield from self._give("report", reported.report.text, (reported.report.receipt,))
 
     def _steer(self, envelope: Envelope, text: str) -> Effects:
         obstacle, unread = _NOT_STEERABLE_WHILE.get(self.phase), self.unread_steers
@@ -387,14 +403,34 @@ class Lifecycle:
 
     def _run_ended(self, run: RunEnded) -> Effects:
         has_finished_talking = run.error is None or run.error.code in ("NO_ANSWER", "OUTPUT_LIMIT")
-        will_run_again = any(each.input.source in ("prompt", "report") for each in self._unread.values())
+        will_run_again = any(each.input.source in ("prompt", "report", "check") for each in self._unread.values())
         if has_finished_talking and not self.ending and (will_run_again or not self.submitted):
             return  # that run was over before its input came, so it says nothing about this work
         self.latest_run = run
         if has_finished_talking and self._owed_reports and not self.ending:
             self.phase = Phase.WAITING
+        elif run.outcome == "completed" and self.plan.mount.check and not self.ending:
+            self.phase = Phase.CHECKING
+            yield Send(RunCheck())
         else:
             yield from self._end(run)
+
+    def _checked(self, checked: Checked) -> Effects:
+        if self.phase is not Phase.CHECKING:
+            return
+        assert self.latest_run
+        self._failed_checks += not checked.passed
+        failure = f"The check `{self.plan.mount.check}` did not pass:\n{checked.output}"
+        if checked.passed:
+            yield from self._end(self.latest_run)
+        elif checked.could_run and self._failed_checks <= CHECK_RETRIES:
+            yield from self._give(
+                "check", f"{NOTE_TAG} {failure}\nMend the cause, and then give your whole answer again."
+            )
+        else:
+            yield from self._end(
+                replace(self.latest_run, outcome="incomplete", error=Error("CHECK_FAILED", shortened(failure, 1900)))
+            )
 
     def _beat(self) -> Effects:
         # Counting beats, not seconds, means that a suspended window does not blame its workers when it wakes.

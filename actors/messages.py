@@ -59,6 +59,8 @@ class Work(Addressed, frozen=True, kw_only=True):
     max_turns: Count | None = None
     timeout_s: Seconds | None = None
     output_schema: dict[str, Any] | None = None
+    check: Annotated[str, Meta(max_length=65536)] | None = None
+    """A command that must pass before the report is `completed`."""
     leave_room: bool = False
     """Count one more slot as taken for each running subagent that may want a child, as a batch does."""
 
@@ -90,6 +92,22 @@ class Result(Addressed, frozen=True):
     """Read the latest execution's saved answer, from character `offset` on."""
 
     offset: Annotated[int, Meta(ge=0)] = 0
+
+
+class Diff(Numbered, frozen=True):
+    """Show what a subagent's latest execution changed, with its descendants. Without a name, the root's last turn."""
+
+    name: str | None = None
+
+
+class Undo(Numbered, frozen=True):
+    """Revert those changes. The next undo brings them back."""
+
+    name: str | None = None
+
+
+class Merge(Addressed, frozen=True):
+    """Apply a worktree child's own change to its parent's files, or change nothing."""
 
 
 class Cancel(Numbered, frozen=True):
@@ -126,6 +144,9 @@ class ListTools(Numbered, frozen=True):
 
 class ReadNews(Numbered, frozen=True):
     """Before a host runs the root model: get what it must be told about reports that will not come."""
+
+    delivered: tuple[Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}-[0-9]{1,12}\Z")], ...] = ()
+    """From a host that holds reports: the receipts of those that its model has now been given."""
 
 
 class HostAgent(Struct, frozen=True, forbid_unknown_fields=True):
@@ -241,6 +262,31 @@ class Answer(Numbered, frozen=True):
     output: Any = None
 
 
+class Changes(Numbered, frozen=True):
+    """`text` is a unified diff."""
+
+    changes: tuple[str, ...]
+    text: str
+
+
+class Kept(Struct, frozen=True):
+    path: str
+    why: str
+
+
+class Undone(Numbered, frozen=True):
+    reverted: tuple[str, ...]
+    kept: tuple[Kept, ...] = ()
+
+
+class Merged(Numbered, frozen=True):
+    """`worktree` is its path if it is kept, and `note` then says what else it holds."""
+
+    changes: tuple[str, ...]
+    worktree: str | None = None
+    note: str | None = None
+
+
 class News(Numbered, frozen=True):
     text: str | None
 
@@ -276,6 +322,14 @@ class WorktreeChanges(Struct, frozen=True):
     note: str | None = None
 
 
+class Denied(Message, frozen=True):
+    """A call that was refused or not approved, and the agent that made it."""
+
+    path: AgentPath
+    call: str
+    why: str
+
+
 class Ready(Message, frozen=True):
     protocol: int
     session_id: str
@@ -300,6 +354,10 @@ class Report(Message, frozen=True):
     text: str = ""
     request: RequestId | None = None
     """The id of the host's request that started it."""
+    changes: tuple[str, ...] = ()
+    """The files that it and its descendants changed in its directory."""
+    denied: tuple[Denied, ...] = ()
+    receipt: str = ""
 
 
 class Progress(Message, frozen=True):
@@ -328,6 +386,7 @@ class TurnEnded(Message, frozen=True):
     unread_steers: tuple[str, ...]
     usage: Usage
     more: bool = False
+    denied: tuple[Denied, ...] = ()
 
 
 class Dialog(Message, frozen=True):
@@ -363,7 +422,22 @@ class Finished(Message, frozen=True):
     """Nothing is running or waiting to run in this window, and every report has been sent."""
 
 
-Delegation = Create | Ask | Steer | Stop | Result
-Request = Delegation | Cancel | Status | Respond | Say | Interrupt | ListTools | ReadNews | CallTool | Close
-Reply = Submitted | Steered | Stopping | Ok | Closed | Refused | Tree | Answer | News | Tools | ToolResult
+Delegation = Create | Ask | Steer | Stop | Result | Diff | Merge
+Request = Delegation | Undo | Cancel | Status | Respond | Say | Interrupt | ListTools | ReadNews | CallTool | Close
+Reply = (
+    Submitted
+    | Steered
+    | Stopping
+    | Ok
+    | Closed
+    | Refused
+    | Tree
+    | Answer
+    | Changes
+    | Undone
+    | Merged
+    | News
+    | Tools
+    | ToolResult
+)
 Event = Ready | Report | Progress | Text | TurnEnded | Dialog | Withdrawn | Notice | Idle | Finished

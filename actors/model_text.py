@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from .messages import AgentInfo, Answer, Report, WorktreeChanges
+from .messages import AgentInfo, Answer, Changes, Merged, Report, Undone, WorktreeChanges
 
 MAX_CHARS = 16_000
 LATEST_LISTED = 20
@@ -36,6 +36,10 @@ def report_text(report: Report, user_steers: Sequence[str] = ()) -> str:
         lines.append(clip(f"The user steered it: {list(user_steers)!r}", 2000))
     if report.unread_steers:
         lines.append(clip(f"Steers that it never read: {list(report.unread_steers)!r}", 1000))
+    if report.changes:
+        lines.append(f"It changed {len(report.changes):,} file(s): {clip(', '.join(report.changes[:300]), 1500)}")
+    if report.denied:
+        lines.append(clip(f"Calls that were refused: {[clip(each.call, 200) for each in report.denied]!r}", 1000))
     if report.worktree:
         lines.append(_worktree_text(report.worktree))
     return _page("\n".join(lines), report.result or "(no text)", report.name, 0)
@@ -48,6 +52,23 @@ def answer_text(name: str, offset: int, answer: Answer) -> str:
     elif answer.error:
         head += f" Its latest task ended as {answer.outcome}. {answer.error.code}: {clip(answer.error.message, 2000)}"
     return _page(head, answer.text or "(no text)", name, offset)
+
+
+def diff_text(name: str, offset: int, changes: Changes) -> str:
+    head = f"Subagent {name!r} changed {len(changes.changes):,} file(s)."
+    return _page(head, changes.text[offset:] or "(no changes)", name, offset, " diff=true,")
+
+
+def merged_text(merged: Merged) -> str:
+    said = f"Merged: {clip(', '.join(merged.changes), 8000)}." if merged.changes else "There was nothing to merge."
+    return f"{said} Its worktree is kept in {merged.worktree}. {merged.note}" if merged.worktree else said
+
+
+def undone_text(undone: Undone) -> str:
+    lines = [*(f"Reverted {path}" for path in undone.reverted), *(f"Kept {k.path}: {k.why}" for k in undone.kept)]
+    return (
+        "\n".join([*lines, *["Undo again to bring that back."] * bool(undone.reverted)]) or "There is nothing to undo."
+    )
 
 
 def children_text(children: Sequence[AgentInfo]) -> str:
@@ -66,14 +87,15 @@ def _worktree_text(worktree: WorktreeChanges) -> str:
     if worktree.path is None:
         return f"It changed nothing, so its worktree and branch {worktree.branch} were removed."
     return (
-        f"Its work is on branch {worktree.branch} ({worktree.commits} commits; anything else is uncommitted) in "
+        f"Its work is on branch {worktree.branch} ({worktree.commits} commits), and not yet in your files: "
+        f"merge_subagent brings it there. You can read it in "
         f"{worktree.path}. {clip(worktree.note or '', 500)} Changed: {clip(', '.join(worktree.changed), 1500) or '-'}"
     )
 
 
-def _page(head: str, body: str, name: str, offset: int) -> str:
+def _page(head: str, body: str, name: str, offset: int, also: str = "") -> str:
     def rest(shown: int) -> str:
-        call = f"subagent_result with name={name!r} and offset={offset + shown}"
+        call = f"subagent_result with{also} name={name!r} and offset={offset + shown}"
         return f"\n\n[{len(body) - shown} more characters: call {call}]"
 
     room = MAX_CHARS - len(head) - 2

@@ -1,4 +1,4 @@
-"""The four tools that a parent model sees, defined once for every host and engine."""
+"""The tools that a parent model sees, defined once for every host and engine."""
 
 from collections.abc import Collection, Iterable
 from typing import Annotated, Any, get_args
@@ -12,8 +12,12 @@ from .messages import (
     Answer,
     Ask,
     CallTool,
+    Changes,
     Create,
     Delegation,
+    Diff,
+    Merge,
+    Merged,
     Refused,
     Result,
     Steer,
@@ -26,7 +30,7 @@ from .messages import (
     ToolResult,
     Word,
 )
-from .model_text import MAX_CHARS, answer_text, clip
+from .model_text import MAX_CHARS, answer_text, clip, diff_text, merged_text
 from .records import Role
 from .worker_messages import CallReply
 
@@ -44,15 +48,18 @@ class _Subagent(_Named):
     model: Word | None = None
     thinking: Thinking | None = None
     worktree: bool = False
+    check: str | None = None
 
 
 class _AskSubagent(_Named, rename="camel"):
     prompt: str
     is_steer: bool = False
+    check: str | None = None
 
 
 class _SubagentResult(_Named):
     offset: Annotated[int, msgspec.Meta(ge=0)] = 0
+    diff: bool = False
 
 
 _ARGUMENTS: dict[str, type[_Named]] = {
@@ -60,6 +67,7 @@ _ARGUMENTS: dict[str, type[_Named]] = {
     "ask_subagent": _AskSubagent,
     "stop_subagent": _Named,
     "subagent_result": _SubagentResult,
+    "merge_subagent": _Named,
 }
 TOOL_NAMES = tuple(_ARGUMENTS)
 
@@ -76,6 +84,7 @@ _NEXT_STEP: dict[Code, str] = {
     "AGENT_TYPE_NOT_FOUND": "Use a listed role, or leave agent_type out.",
     "CWD_NOT_FOUND": "Check the path, or leave cwd out.",
     "CWD_NOT_ALLOWED": "Leave cwd out to work in your own directory.",
+    "MERGE_CONFLICT": "Read its diff with subagent_result, and make that change by hand.",
     "SESSION_HISTORY_UNAVAILABLE": "Create a new subagent under another name.",
 }
 
@@ -85,6 +94,7 @@ def definitions(
 ) -> tuple[ToolDefinition, ...]:
     listed = clip("\n".join(f"- {role.name}: {clip(role.description, 300)}" for role in roles), MAX_CHARS)
     name = _field("string", "The name of one of your own subagents.")
+    check = _field("string", "A command that must pass before it is done, such as the tests.")
     return (
         _tool(
             "subagent",
@@ -96,12 +106,14 @@ def definitions(
             model=_field("string", f"Leave out to inherit. Aliases: {', '.join(aliases) or 'none'}."),
             thinking={"type": "string", "enum": list(get_args(Thinking)), "description": "Leave out to inherit."},
             worktree=_field("boolean", "Work in a git worktree and branch of its own, apart from other writers."),
+            check=check,
         ),
         _tool(
             "ask_subagent",
             f"Give a finished subagent more work; it remembers its earlier tasks. {REPORTS_ARRIVE}",
             {"name": name, "prompt": _field("string", "What to do next.")},
             isSteer=_field("boolean", "Add this to the task that it is running now. That makes no extra report."),
+            check=check,
         ),
         _tool("stop_subagent", "Stop a running subagent and its own subagents. You can ask it again.", {"name": name}),
         _tool(
@@ -110,7 +122,9 @@ def definitions(
             "Not for waiting.",
             {"name": name},
             offset=_field("integer", "The character to start from."),
+            diff=_field("boolean", "Read the diff of what it changed instead."),
         ),
+        _tool("merge_subagent", "Apply a finished worktree subagent's change to your files.", {"name": name}),
     )
 
 
@@ -165,15 +179,25 @@ def _arguments(call: CallTool) -> _Named:
 
 def request_for(call: CallTool) -> Delegation:
     match given := _arguments(call):
-        case _Subagent(name, prompt, role, cwd, model, thinking, worktree):
+        case _Subagent(name, prompt, role, cwd, model, thinking, worktree, check):
             return Create(
-                name, prompt=prompt, role=role, cwd=cwd, model=model, thinking=thinking, worktree=worktree, id=call.id
+                name,
+                prompt=prompt,
+                role=role,
+                cwd=cwd,
+                model=model,
+                thinking=thinking,
+                worktree=worktree,
+                check=check,
+                id=call.id,
             )
-        case _AskSubagent(name, prompt, is_steer):
-            return (Steer if is_steer else Ask)(name, prompt=prompt, id=call.id)
-        case _SubagentResult(name, offset):
-            return Result(name, offset, id=call.id)
-    return Stop(given.name, id=call.id)
+        case _AskSubagent(is_steer=True, check=str()):
+            raise RefusedError("INVALID_ARGUMENT", "A steer cannot change the check of a running task.")
+        case _AskSubagent(name, prompt, is_steer, check):
+            return Steer(name, prompt, id=call.id) if is_steer else Ask(name, prompt=prompt, check=check, id=call.id)
+        case _SubagentResult(name, offset, diff):
+            return Diff(name, id=call.id) if diff else Result(name, offset, id=call.id)
+    return (Merge if call.tool == "merge_subagent" else Stop)(given.name, id=call.id)
 
 
 def tool_result(call: CallTool, reply: CallReply) -> ToolResult:
@@ -184,10 +208,13 @@ def tool_result(call: CallTool, reply: CallReply) -> ToolResult:
             return ToolResult("Queued. It will read this before its next step.")
         case Stopping():
             return ToolResult("Stopping. A report will confirm it.")
-        case Answer():
-            asked = _arguments(call)
-            assert isinstance(asked, _SubagentResult)
-            return ToolResult(answer_text(asked.name.strip(), asked.offset, reply))
+        case Merged():
+            return ToolResult(merged_text(reply))
+        case Answer() | Changes():
+            given = _arguments(call)
+            assert isinstance(given, _SubagentResult)
+            page = given.name.strip(), given.offset
+            return ToolResult(answer_text(*page, reply) if isinstance(reply, Answer) else diff_text(*page, reply))
         case Refused(code, message):
             next_step = _NEXT_STEP.get(code, "Do the work yourself, or tell the user.")
             return ToolResult(f"{code}: {clip(message, MAX_CHARS - 500)}\n{next_step}", code)

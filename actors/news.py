@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
+from .errors import STOPPED_BY_USER
 from .model_text import NOTE_TAG, clip
 from .records import Record
 
@@ -21,16 +22,21 @@ def untold(children: Iterable[Record], receipts: Collection[str]) -> Untold | No
     ended = [(each, each.ending) for each in children if each.ending and each.receipt not in receipts]
     if not ended:
         return None
-    interrupted = [repr(record.name) for record, _ in ended if record.state == "interrupted"]
+    stopped = [repr(record.name) for record, ending in ended if ending.error == STOPPED_BY_USER]
+    interrupted = [repr(r.name) for r, ending in ended if r.state == "interrupted" and ending.error != STOPPED_BY_USER]
     unread = [f"{record.name!r} ({ending.outcome})" for record, ending in ended if record.state != "interrupted"]
     facts, advice = [], []
     if interrupted:
         facts.append(f"These subagents were interrupted, and will not report: {_listed(interrupted)}.")
         advice.append("subagent_result shows how far each got, and ask_subagent has it go on.")
+    if stopped:
+        facts.append(f"The user stopped these subagents: {_listed(stopped)}.")
+        advice.append("Do not start them again unasked.")
     if unread:
         facts.append(f"These subagents finished, but their reports were never read: {_listed(unread)}.")
         advice.append("Read each with subagent_result.")
     text = "\n".join(f"{fact} {way}" for fact, way in zip(facts, advice, strict=True))
+    text += clip("".join(f"\nThe user steered {r.name!r}: {e.user_steers}" for r, e in ended if e.user_steers), 4000)
     return Untold(f"{NOTE_TAG} {text}", " ".join(facts), tuple(record.receipt for record, _ in ended))
 
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from .policy import ToolPolicy
 
-ApproveMode = Literal["ask", "all", "none"]
+ApproveMode = Literal["auto", "ask", "all", "none"]
 Effect = Literal["allow", "ask", "deny"]
 
 
@@ -40,6 +40,14 @@ class Checkout(Struct, frozen=True):
     repository: str
 
 
+class SandboxExtras(Struct, frozen=True, forbid_unknown_fields=True):
+    """What the user's settings add to the sandbox: paths, and the names of variables."""
+
+    writable: tuple[str, ...] = ()
+    readable: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
+
+
 class Permissions(Struct, frozen=True):
     policy: ToolPolicy
     approve: ApproveMode
@@ -47,6 +55,9 @@ class Permissions(Struct, frozen=True):
     home: str
     session_file: str
     worktree: Checkout | None = None
+    readable: tuple[str, ...] = ()
+    """Folders in Callboard's home that it may read: first its commands' output, then its children's worktrees."""
+    sandbox: SandboxExtras = SandboxExtras()
 
     @property
     def rules_in_force(self) -> list[Rule]:

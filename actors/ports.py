@@ -4,7 +4,20 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import ParamSpec, Protocol, TypeVar
 
-from .messages import AgentPath, Answer, Ask, Create, Dialog, Holder, ToolDefinition, Tree, WorktreeChanges
+from .messages import (
+    AgentPath,
+    Answer,
+    Ask,
+    Changes,
+    Create,
+    Dialog,
+    Holder,
+    Merged,
+    ToolDefinition,
+    Tree,
+    Undone,
+    WorktreeChanges,
+)
 from .news import Untold
 from .permissions import Checkout
 from .records import ROOT, Owners, Record, Role
@@ -33,6 +46,8 @@ class Caller:
     choice: ModelChoice | None = None
     denied_tools: tuple[str, ...] = ()
     worktree: Checkout | None = None
+    journal: str | None = None
+    """The tag of its own changes, below which its children's go."""
     host_trusts: bool | None = None
     """What the user told the host about the window's directory."""
 
@@ -112,6 +127,8 @@ class Store(Protocol):
 
     def history_path(self, record: Record) -> str: ...
 
+    def note_latest_turn(self, tag: str) -> None: ...
+
     def news_for_root(self) -> Untold | None: ...
 
     def acknowledge(self, receipts: Iterable[str]) -> None:
@@ -127,6 +144,16 @@ class Errands(Protocol):
         """End the one that is running, and with `for_good` refuse later ones."""
 
 
+class Review(Protocol):
+    """Of one execution's changes."""
+
+    def diff(self, errands: Errands) -> Changes: ...
+
+    def undo(self, errands: Errands) -> Undone: ...
+
+    def merge(self, errands: Errands, cycle: Cycle) -> Merged: ...
+
+
 class Snapshot(Protocol):
     """Settings, roles and trust as they were at one moment. `limits` and `role` read nothing more."""
 
@@ -138,10 +165,21 @@ class Snapshot(Protocol):
     def plan(self, assignment: Assignment, cycle: Cycle, errands: Errands) -> tuple[Plan, Record]:
         """Check directory, trust and history, in that order."""
 
-    def open_workspace(self, record: Record, errands: Errands) -> None: ...
+    def will_make_worktree(self, record: Record, errands: Errands) -> bool: ...
 
-    def close_workspace(self, record: Record, errands: Errands) -> WorktreeChanges | None:
+    def open_workspace(
+        self, assignment: Assignment, plan: Plan, record: Record, errands: Errands
+    ) -> tuple[Plan, Record]: ...
+
+    def discard_worktree(self, record: Record, errands: Errands) -> None: ...
+
+    def close_workspace(self, plan: Plan, record: Record, errands: Errands) -> WorktreeChanges | None:
         """Does not raise."""
+
+    def changes(self, plan: Plan) -> tuple[str, ...]:
+        """Does not raise."""
+
+    def review(self, caller: Caller, record: Record | None) -> Review: ...
 
 
 class Planner(Protocol):
@@ -150,7 +188,9 @@ class Planner(Protocol):
 
     def tools(self) -> tuple[ToolDefinition, ...]: ...
 
-    def plan_turn(self) -> Plan: ...
+    def plan_turn(self, *, is_prompted: bool) -> Plan: ...
+
+    def diff_for_root(self, name: str | None, errands: Errands) -> Changes: ...
 
     def saved_answer(self, record: Record) -> str: ...
 
@@ -166,10 +206,10 @@ class Worker(Protocol):
 
 
 class Launcher(Protocol):
-    def launch(self, lock: Lock, tell: Callable[[FromWorker | Launched | Gone], None]) -> Worker:
+    def launch(self, lock: Lock | None, tell: Callable[[FromWorker | Launched | Gone], None]) -> Worker:
         """Start a fresh process that shares `lock`, without waiting for it. `Gone` follows, whatever happens."""
 
-    def errands(self, lock: Lock) -> Errands: ...
+    def errands(self, lock: Lock | None) -> Errands: ...
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ class Role(Struct, frozen=True, omit_defaults=True):
     worktree: bool = False
     engine: EngineName | None = None
     skills: tuple[str, ...] = ()
+    check: str | None = None
 
 
 class Worktree(Struct, frozen=True):
@@ -44,6 +45,7 @@ class Ending(Struct, frozen=True, omit_defaults=True, gc=False):
     error: Error | None = None
     usage: Usage | None = None
     has_output: bool = False
+    user_steers: str | None = None
 
 
 class Record(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
@@ -67,6 +69,8 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     executions: int = 0
     window: str | None = None
     """The window that ran the latest execution."""
+    journal: str | None = None
+    """The tag of the latest execution's changes."""
     ending: Ending | None = None
     spent: Usage | None = None
 

@@ -65,7 +65,7 @@ class RootAgent:
         turn.actor.stop(block=False)
         turn.lock.release()
         ended = completed.ended
-        self._unread = [each for each in self._unread if each.receipt not in completed.acknowledged]
+        self._unread = [each for each in self._unread if each.report.receipt not in completed.acknowledged]
         # After a failure or an interrupt, unread reports wait for the next prompt or report. Waking now could loop.
         has_answered = ended.outcome in ("completed", "incomplete") and bool(ended.usage.requests)
         wake = bool(self._unread) and (has_answered or ended.error == CANCELLED)

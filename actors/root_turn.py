@@ -11,16 +11,22 @@ from .signals import Envelope, TurnCompleted
 class RootTurn(Driver):
     def __init__(self, supervisor: Ref, ports: Ports, lock: Lock, said: Envelope | None) -> None:
         super().__init__(supervisor, ports, lock, Lifecycle((), said))
+        self._is_prompted = said is not None
 
     def as_caller(self) -> None:
         return None
 
     def prepare(self) -> Plan:
-        return self.ports.planner.plan_turn()
+        return self.ports.planner.plan_turn(is_prompted=self._is_prompted)
+
+    def commit(self) -> None:
+        self.ports.store.note_latest_turn(self.life.plan.mount.journal.tag)
 
     def conclude(self) -> None:
         life = self.life
         assert life.ending
         text = life.latest_run.text if life.latest_run else ""
-        ended = TurnEnded(life.ending.outcome, text, life.ending.error, life.unread_steers, life.usage)
+        ended = TurnEnded(
+            life.ending.outcome, text, life.ending.error, life.unread_steers, life.usage, denied=tuple(life.denied)
+        )
         tell(self.supervisor, TurnCompleted(ended, life.submitted, frozenset(life.acknowledged)))

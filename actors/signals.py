@@ -76,7 +76,6 @@ class Completed:
 class Reported:
     actor: Ref
     report: Report
-    receipt: str
 
 
 @dataclass(frozen=True)

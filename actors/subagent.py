@@ -32,7 +32,7 @@ class Subagent(Driver):
         self._parent, self._cycle, self._assignment = parent, cycle, assignment
         self._owner = assignment.caller.id
         self._record: Record | None = None
-        self._commit_began = False
+        self._commit_began = self._worktree_is_new = False
 
     def as_caller(self) -> Caller:
         return evolve(self.life.plan.as_caller, choice=self.life.choice)
@@ -43,7 +43,8 @@ class Subagent(Driver):
         self._record = record
         if isinstance(assignment.basis, Role):
             self._cycle.create(self._owner, record, assignment.basis, plan.history_header)
-        assignment.snapshot.open_workspace(record, self.errands)
+        self._worktree_is_new = assignment.snapshot.will_make_worktree(record, self.errands)
+        plan, self._record = assignment.snapshot.open_workspace(assignment, plan, record, self.errands)
         return plan
 
     def commit(self) -> None:
@@ -62,16 +63,17 @@ class Subagent(Driver):
             tell(self.supervisor, Completed(self.actor_ref, self.life.ending.error))
             return
         report = self._finish()
-        assert self._record
         # In this order, so that a parent which answers the report with an ask finds the subagent free.
         tell(self.supervisor, Completed(self.actor_ref, None))
-        tell(self._parent, Reported(self.actor_ref, report, self._record.receipt))
+        tell(self._parent, Reported(self.actor_ref, report))
 
     def _roll_back(self) -> None:
         if self._record is None:
             return
         try:
-            self._assignment.snapshot.close_workspace(self._record, self.errands)
+            if self._worktree_is_new:
+                with suppress(RefusedError):
+                    self._assignment.snapshot.discard_worktree(self._record, self.errands)
             if isinstance(earlier := self._assignment.basis, Role):
                 self._cycle.discard(self._owner, self._record)
             elif self._commit_began:
@@ -88,11 +90,12 @@ class Subagent(Driver):
         else:
             with suppress(RefusedError):  # the cause of the ending matters more than the text
                 text = self.ports.planner.saved_answer(record)
-        worktree = assignment.snapshot.close_workspace(record, self.errands)
+        worktree = assignment.snapshot.close_workspace(life.plan, record, self.errands)
         usage = life.usage + life.descendants_usage
         cut_off = outcome == "aborted" or (error and error.code == "WORKER_DIED")
         saved_error = error and Error(error.code, clip(error.message, _MAX_SAVED_ERROR_CHARS))
-        ending = Ending(outcome, saved_error, usage, has_output=life.ending.output is not None)
+        steers = clip(repr(life.user_steers), _MAX_SAVED_ERROR_CHARS) if life.user_steers else None
+        ending = Ending(outcome, saved_error, usage, life.ending.output is not None, steers)
         try:
             spent = (record.spent or Usage()) + life.usage
             self._save(
@@ -112,6 +115,9 @@ class Subagent(Driver):
             usage=usage,
             output=life.ending.output,
             worktree=worktree,
+            changes=assignment.snapshot.changes(life.plan),
+            receipt=record.receipt,
+            denied=tuple(life.denied),
             request=assignment.request.id if assignment.by_host else None,
         )
         return replace(report, text=report_text(report, life.user_steers))

@@ -4,11 +4,13 @@ import logging
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from dataclasses import replace as evolve
+from functools import partial
 
 from .codec import checked
 from .dialogs import Dialogs
-from .errors import Error, RefusedError, describe, error_of, log_fault
+from .errors import STOPPED_BY_USER, Error, RefusedError, describe, error_of, log_fault
 from .executions import Execution, Executions
+from .lifecycle import GRACE_S
 from .mailbox import Actor, tell
 from .messages import (
     Ask,
@@ -17,11 +19,13 @@ from .messages import (
     Close,
     Closed,
     Create,
+    Diff,
     Event,
     Finished,
     Idle,
     Interrupt,
     ListTools,
+    Merge,
     News,
     Notice,
     Ok,
@@ -37,10 +41,11 @@ from .messages import (
     Stopping,
     Text,
     Tools,
+    Undo,
     Usage,
 )
 from .model_tools import request_for, tool_result
-from .ports import Cycle, Limits, Ports, Snapshot
+from .ports import Cycle, Errands, Limits, Lock, Ports, Snapshot
 from .root_agent import RootAgent
 from .signals import CANCELLED, Broken, Completed, Ending, Envelope, Halt, Reported, Spent, Started, TurnCompleted
 from .subagent import Subagent
@@ -50,7 +55,6 @@ logger = logging.getLogger(__name__)
 
 _CLOSING = Error("ROOT_CLOSING", "The window is closing.")
 _STOPPED = Error("ABORTED", "Stopped on request.")
-_STOPPED_BY_USER = Error("ABORTED", "Stopped by the user.")
 _PARENT_ENDED = Error("ABORTED", "Its parent's execution ended.")
 
 
@@ -65,9 +69,11 @@ class Supervisor(Actor):
         *,
         attended: bool = True,
         root_agent: bool = False,
+        host_holds_reports: bool = False,
     ) -> None:
         super().__init__()
         self._ports, self._host, self._ended = ports, emit, ended
+        self._host_holds_reports = host_holds_reports
         self._dialogs = Dialogs(self, self._emit, attended=attended)
         self._root_agent = RootAgent(self, ports, self._emit) if root_agent else None
         self._executions: Executions | None = None
@@ -75,6 +81,7 @@ class Supervisor(Actor):
         """Requests that wait, in order, for the lock or for the configuration to be read."""
         self._outstanding: set[Hashable] = set()
         """What keeps the lock. An execution stands for all that it contains: calls, writes and processes."""
+        self._errands: dict[Envelope, Errands] = {}
         self._closers: list[Envelope] = []
         self._closed = self._was_busy = False
         self._spent = Usage()
@@ -94,6 +101,7 @@ class Supervisor(Actor):
                 self._dialogs.withdraw(lambda envelope: envelope.sender is actor, "the asker is ending")
                 self._cancel(lambda envelope: envelope.sender is actor)
                 self._halt(lambda opener: opener.sender is actor and opener.caller is not None, Halt(_PARENT_ENDED))
+                self._stop_errands(lambda envelope: envelope.sender is actor)
             case Completed():
                 self._completed(message)
             case Reported():
@@ -157,9 +165,12 @@ class Supervisor(Actor):
                 self._look_up(envelope, lambda: planner.answer(record, offset))
             case Result(name, offset):
                 self._look_up(envelope, lambda: planner.answer(store.child(name), offset))
+            case Diff():
+                self._diff(envelope, request.name)
             case ListTools():
                 self._look_up(envelope, lambda: Tools(planner.tools()))
-            case ReadNews():
+            case ReadNews(delivered):
+                store.acknowledge(delivered)
                 self._look_up(envelope, lambda: News(self._take_news()))
             case CallTool():
                 self._call_tool(envelope, request)
@@ -168,7 +179,7 @@ class Supervisor(Actor):
                 envelope.reply(Ok())
             case _ if self._closers or self._closed:
                 envelope.refuse(_CLOSING)
-            case Create() | Ask():
+            case Create() | Ask() | Undo() | Merge():
                 self._waiting.append(envelope)
             case Steer() | Stop():
                 self._reach_running(envelope, request)
@@ -190,9 +201,7 @@ class Supervisor(Actor):
                 envelope.reply(Ok())
 
     def _look_up(self, envelope: Envelope, read: Callable[[], Reply]) -> None:
-        self.in_background(
-            read, lambda job: envelope.refuse(error_of(e)) if (e := job.exception()) else envelope.reply(job.result())
-        )
+        self.in_background(read, lambda job: _reply_with(envelope, job))
 
     def _call_tool(self, envelope: Envelope, call: CallTool) -> None:
         as_tool = evolve(envelope, send=lambda reply: envelope.reply(tool_result(call, reply)), by_model=True)
@@ -232,7 +241,7 @@ class Supervisor(Actor):
             tell(execution.actor, envelope)
         else:
             envelope.reply(Stopping())
-            tell(execution.actor, Halt(_STOPPED if envelope.by_model else _STOPPED_BY_USER))
+            tell(execution.actor, Halt(_STOPPED if envelope.by_model else STOPPED_BY_USER))
 
     # The cycle
 
@@ -271,8 +280,11 @@ class Supervisor(Actor):
         self._outstanding.remove("loading")
 
     def _admit(self, executions: Executions, envelope: Envelope, snapshot: Snapshot) -> None:
-        if self._closers or not isinstance(request := envelope.request, Create | Ask):
+        if self._closers or not isinstance(request := envelope.request, Create | Ask | Undo | Merge):
             self._route(envelope)
+            return
+        if isinstance(request, Undo | Merge):
+            self._change_files(executions, envelope, request, snapshot)
             return
         assignment = executions.admit(request, envelope, snapshot)
         self._money_left(snapshot.limits)
@@ -280,6 +292,47 @@ class Supervisor(Actor):
         actor = Subagent.start(self.actor_ref, parent, self._ports, executions.cycle, assignment, envelope)
         executions.add(Execution(actor, assignment, envelope))
         self._outstanding.add(actor)
+
+    def _change_files(
+        self, executions: Executions, envelope: Envelope, request: Undo | Merge, snapshot: Snapshot
+    ) -> None:
+        caller, cycle = executions.caller(envelope), executions.cycle
+        record = executions.reserve_for_review(caller, request.name)
+
+        def change(errands: Errands) -> Reply:
+            review = snapshot.review(caller, record)
+            return review.undo(errands) if isinstance(request, Undo) else review.merge(errands, cycle)
+
+        def over() -> None:
+            executions.under_review.remove((caller.id, request.name))
+            self._outstanding.remove(envelope)
+
+        self._outstanding.add(envelope)
+        self._run_errand(envelope, cycle, change, over)
+
+    def _diff(self, envelope: Envelope, name: str | None) -> None:
+        planner, executions, plan = self._ports.planner, self._executions, envelope.plan
+        if envelope.caller and plan and executions and name:
+            caller, record = envelope.caller, executions.child(envelope.caller, name)
+            self._run_errand(envelope, None, lambda errands: plan.snapshot.review(caller, record).diff(errands))
+        else:
+            self._run_errand(envelope, None, lambda errands: planner.diff_for_root(name, errands))
+
+    def _run_errand(
+        self,
+        envelope: Envelope,
+        lock: Lock | None,
+        work: Callable[[Errands], Reply],
+        over: Callable[[], None] = lambda: None,
+    ) -> None:
+        errands = self._errands[envelope] = self._ports.launcher.errands(lock)
+
+        def done(job: Future[Reply]) -> None:
+            del self._errands[envelope]
+            over()
+            _reply_with(envelope, job)
+
+        self.in_background(lambda: work(errands), done)
 
     def _completed(self, completed: Completed) -> None:
         assert self._executions
@@ -294,8 +347,8 @@ class Supervisor(Actor):
 
     def _report_to_root(self, reported: Reported) -> None:
         if not self._closers:
-            if self._root_agent is None:
-                self._ports.store.acknowledge((reported.receipt,))
+            if not (self._root_agent or self._host_holds_reports):
+                self._ports.store.acknowledge((reported.report.receipt,))
             self._emit(reported.report)
             if self._root_agent:
                 self._root_agent.deliver(reported)
@@ -316,6 +369,11 @@ class Supervisor(Actor):
             if which(execution.opener):
                 tell(execution.actor, halt)
 
+    def _stop_errands(self, which: Callable[[Envelope], bool]) -> None:
+        """After the grace period, since a merge is best not cut off."""
+        for envelope in filter(which, self._errands):
+            self.set_timer(f"errand {id(envelope)}", GRACE_S, partial(self._errands[envelope].stop, for_good=True))
+
     def _cancel(self, which: Callable[[Envelope], bool]) -> None:
         for envelope in list(filter(which, self._waiting)):
             self._waiting.remove(envelope)
@@ -329,8 +387,16 @@ class Supervisor(Actor):
         self._closers.append(envelope)
         self._dialogs.withdraw(lambda _: True, "the window is closing")
         self._halt(lambda _: True, Halt(_CLOSING))
+        self._stop_errands(lambda _: True)
         if self._root_agent:
             self._root_agent.close(Halt(_CLOSING))
+
+
+def _reply_with(envelope: Envelope, job: Future[Reply]) -> None:
+    if failure := job.exception():
+        envelope.refuse(error_of(failure))
+    else:
+        envelope.reply(job.result())
 
 
 def _not_running(request: Steer | Stop) -> RefusedError:

@@ -8,6 +8,7 @@ from .errors import Error
 from .messages import (
     DEFAULT_ENGINE,
     Delegation,
+    Denied,
     Dialog,
     EngineName,
     Message,
@@ -25,7 +26,7 @@ from .permissions import Permissions, Rule
 INSIDE_WORKER = "CALLBOARD_INSIDE_WORKER"
 """Set in a worker and all that it starts, to the path of its history."""
 
-Source = Literal["prompt", "steer", "report", "note"]
+Source = Literal["prompt", "steer", "report", "note", "check"]
 
 
 class ModelChoice(Struct, frozen=True):
@@ -74,6 +75,19 @@ class Services(Struct, frozen=True):
     preloaded_skills: tuple[str, ...] = ()
 
 
+class Journal(Struct, frozen=True):
+    """Where an execution's changes are listed. Its descendants' tags start with its own."""
+
+    file: str
+    tag: str
+
+
+class Setup(Struct, frozen=True):
+    command: str
+    is_trusted: bool
+    """No agent has changed the files that it starts from."""
+
+
 # From the actor
 
 
@@ -94,6 +108,9 @@ class Mount(Message, frozen=True, kw_only=True):
     stall_timeout_s: float
     metered: bool
     """The window has a cost limit, so each model request needs a `MaySpend` first."""
+    journal: Journal
+    setup: Setup | None = None
+    check: str | None = None
     changes_model: bool = False
     """`choice` wins over what the history says."""
     timeout_s: float | None = None
@@ -119,6 +136,10 @@ class Input(Message, frozen=True):
     number: int
     source: Source
     text: str
+
+
+class RunCheck(Message, frozen=True):
+    pass
 
 
 class Dispose(Message, frozen=True):
@@ -189,6 +210,12 @@ class OpenDialog(Numbered, frozen=True):
     """The asker goes on without an answer after this long, whether or not the dialog has been shown."""
 
 
+class Checked(Message, frozen=True):
+    passed: bool
+    output: str
+    could_run: bool = True
+
+
 class ErrandDone(Message, frozen=True):
     result: Any
     error: Error | None = None
@@ -200,8 +227,22 @@ class MaySpend(Numbered, frozen=True):
 
 Call = Delegation | OpenDialog | MaySpend
 CallReply = Reply | Decision | Allowance
-ToWorker = Mount | Errand | Input | Dispose | CallReply
-FromWorker = Mounted | SteerAnswer | Read | Activity | Pulse | RunBegan | RunEnded | ErrandDone | Text | Notice | Call
+ToWorker = Mount | Errand | Input | RunCheck | Dispose | CallReply
+FromWorker = (
+    Mounted
+    | SteerAnswer
+    | Read
+    | Activity
+    | Pulse
+    | RunBegan
+    | RunEnded
+    | Checked
+    | Denied
+    | ErrandDone
+    | Text
+    | Notice
+    | Call
+)
 
 
 # To the fork server

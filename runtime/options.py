@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, get_args
 
 from ..actors.errors import RefusedError
 from ..actors.messages import EngineName
@@ -24,10 +24,11 @@ class Options:
     unattended: bool = False
     throwaway: bool = False
     host_engine: EngineName | None = None
+    holds_reports: bool = False
 
     def __post_init__(self) -> None:
-        if self.approve not in (None, "ask", "all", "none"):
-            raise RefusedError("INVALID_ARGUMENT", f"approve is 'ask', 'all' or 'none', not {self.approve!r}.")
+        if self.approve not in (None, *get_args(ApproveMode)):
+            raise RefusedError("INVALID_ARGUMENT", f"approve is 'auto', 'ask', 'all' or 'none', not {self.approve!r}.")
         if self.max_live is not None and not (isinstance(self.max_live, int) and self.max_live >= 1):
             raise RefusedError("INVALID_ARGUMENT", f"max_live is a whole number from 1 up, not {self.max_live!r}.")
 

@@ -43,7 +43,7 @@ def shared(_shared):
             site.window.ask("stop", name=path)
     site.window.until_free()
     site.window.forget()
-    configuration = [path for path in site.home.iterdir() if path.name not in ("sessions", "worktrees")]
+    configuration = [path for path in site.home.iterdir() if path.name not in ("sessions", "worktrees", "unfinished")]
     for path in [*site.project.iterdir(), *site.user.iterdir(), *configuration]:
         shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
     invalid, site.model.invalid = site.model.invalid, []

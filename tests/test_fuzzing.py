@@ -147,7 +147,9 @@ def test_a_models_tool_arguments(tool):
     def check(request, valid):
         fields = dict(valid)
         kinds = {"subagent": "create", "ask_subagent": "ask", "stop_subagent": "stop", "subagent_result": "result"}
-        fields["type"] = "steer" if fields.pop("isSteer", False) else kinds[tool.name]
+        fields["type"] = "steer" if fields.pop("isSteer", False) else kinds.get(tool.name, "merge")
+        if fields.pop("diff", False):
+            fields = {"type": "diff", "name": fields["name"]}
         if "agent_type" in fields:
             fields["role"] = fields.pop("agent_type")
         assert contains(json.loads(encode(request)), fields | {"id": 7})

@@ -10,7 +10,7 @@ from callboard.runtime.workspace.permissions import command_lines
 from harness.judging import workspace
 from harness.model import Use
 from harness.pi import needs_pi
-from harness.site import write
+from harness.site import commit_all, write
 
 KEY = "-----BEGIN RSA PRIVATE KEY-----\nswordfishAAAAAAAAAAAAAAAAAAAA\n"
 
@@ -250,11 +250,6 @@ def test_rules_that_cannot_be_read_refuse_the_work(shared, window, name, content
     shared.file(name, content)
     refusal = window.refusal("create", name="unread rules", prompt="x")
     assert refusal.startswith("INVALID_CONFIG") and name in refusal and cause in refusal
-
-
-def commit_all(site):
-    identity = "-c user.name=x -c user.email=x@example.invalid"
-    subprocess.run(f"git init -q && git add . && git {identity} commit -qm x", shell=True, check=True, cwd=site.project)
 
 
 def test_own_deny_rules_add_up_and_hold_in_a_worktree(shared, window, script):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pydantic_ai.providers
 import pytest
 
-from callboard.runtime.engines.native.tools import without_provider_keys
+from callboard.runtime.workspace.commands.variables import without_provider_keys
 from harness.model import Use
 from harness.site import write
 

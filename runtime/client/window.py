@@ -37,6 +37,7 @@ class BaseWindow(Generic[Answered]):
         max_live: int | None = None,
         session_id: str | None = None,
         root_agent: bool = False,
+        holds_reports: bool = False,
         on_dialog: Callable[[Dialog], Answered] | None = None,
         on_event: Callable[[Event], None] = log_notice,
         log: IO[Any] | None = None,
@@ -53,6 +54,7 @@ class BaseWindow(Generic[Answered]):
             root_agent,
             unattended=on_dialog is None,
             throwaway=session is None,
+            holds_reports=holds_reports,
         )
         self._created()
 

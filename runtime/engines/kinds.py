@@ -13,6 +13,7 @@ from ...actors.worker_messages import Forecast, Mount
 from ..store.history import OWN_FORMAT, HistoryFormat, first_line
 
 if TYPE_CHECKING:
+    from ..workspace.workspace import Workspace
     from .engine import Engine, Link
 
 _NOT_A_LEVEL = r"(?!(off|minimal|low|medium|x?high|max)$)."  # as in Pi's alias:level
@@ -22,8 +23,8 @@ _NOT_A_LEVEL = r"(?!(off|minimal|low|medium|x?high|max)$)."  # as in Pi's alias:
 class EngineKind:
     name: str
     title: str
-    make: Callable[[Mount, "Link", dict[str, str], int], "Engine"]
-    """From a mount, a link, the user's environment and a share of the lock. It runs in a worker."""
+    make: Callable[[Mount, "Link", "Workspace", dict[str, str], int], "Engine"]
+    """From a mount, a link, a workspace, the user's environment and a share of the lock. It runs in a worker."""
     preload: Callable[[Forecast, str], None]
     """Runs in the fork server, with a scratch folder."""
     provider_prefix: str

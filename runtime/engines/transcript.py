@@ -53,7 +53,8 @@ def _items(entry: history.Entry) -> Iterator[Item]:
         match part.part_kind:
             case "user-prompt":
                 text = _as_text(part.content)
-                yield Item("note" if text.startswith(NOTE_TAG) else entry.source or "prompt", text)
+                source = "note" if text.startswith(NOTE_TAG) or entry.source == "check" else entry.source
+                yield Item(source or "prompt", text)
             case "text" | "thinking" if part.content:
                 yield Item("text" if part.part_kind == "text" else "thinking", _as_text(part.content))
             case "tool-call":

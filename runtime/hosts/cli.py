@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from . import flags, inspection_commands
+from . import flags, inspection_commands, review_commands
 
 app = typer.Typer(
     rich_markup_mode=None,
@@ -94,6 +94,9 @@ def serve(
             "--host-engine", metavar="ENGINE", help="The engine that most subagents will use, to be loaded ahead."
         ),
     ] = None,
+    holds_reports: Annotated[
+        bool, typer.Option("--holds-reports", help="A report counts as told only once `read_news` says so.")
+    ] = False,
 ) -> None:
     """Be a window that speaks JSON Lines on standard input and output."""
     from ..options import Options
@@ -101,7 +104,18 @@ def serve(
 
     serve(
         Options(
-            session, session_id, cwd, model, approve, trust, max_live, root_agent, unattended, throwaway, host_engine
+            session,
+            session_id,
+            cwd,
+            model,
+            approve,
+            trust,
+            max_live,
+            root_agent,
+            unattended,
+            throwaway,
+            host_engine,
+            holds_reports,
         )
     )
 
@@ -171,3 +185,4 @@ def trust(
 
 
 app.add_typer(inspection_commands.app)
+app.add_typer(review_commands.app)

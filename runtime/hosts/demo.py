@@ -1,14 +1,16 @@
 """`callboard demo`: real windows, workers and tools, on the current directory. Only the model is scripted."""
 
 import os
+import shutil
 import signal
+import subprocess
 import tempfile
 import threading
 import time
 from pathlib import Path
 
 from ...actors.errors import RefusedError
-from ...actors.messages import AgentInfo, Ask, Create, Event, Progress, Report, Status, Steer, Tree
+from ...actors.messages import AgentInfo, Ask, Create, Event, Merge, Progress, Report, Status, Steer, Tree, Undo
 from ..client.window import Window
 from .terminal_text import label, one_line
 
@@ -18,7 +20,7 @@ MODEL = "scripted:demo"
 def demo() -> None:
     began = time.monotonic()
     print(f"Callboard demo in {one_line(os.getcwd())}")
-    print("The model is SCRIPTED. The windows, processes, locks and file tools are real, and only read.")
+    print("The model is SCRIPTED. The windows, processes, locks and file tools are real. Your files are only read.")
     with tempfile.TemporaryDirectory(prefix="callboard-demo-") as folder:
         # An empty home keeps the user's own roles, servers and extensions out of it.
         os.environ.update(HOME=folder, CALLBOARD_HOME=f"{folder}/store")
@@ -39,6 +41,7 @@ class _Demo:
             self._nest(a)
             self._take_turns(a, b)
             self._kill(b)
+            self._merge_and_undo()
 
     def _open(self) -> Window:
         return Window(self._session, model=MODEL, approve="none", on_event=self._notice_progress)
@@ -81,6 +84,27 @@ class _Demo:
         os.kill(pid, signal.SIGKILL)
         _show_reports(window)
         _show(window.run(Ask("victim", prompt="Carry on.")))
+
+    def _merge_and_undo(self) -> None:
+        print("\n7. In a temporary repository, a subagent works in a worktree, and its change is merged.")
+        (project := self._session.with_name("project")).mkdir()
+        (greeting := project / "greeting.txt").write_text("hello\n")
+        if not shutil.which("git"):
+            print("   This needs git, which is not installed.")
+            return
+        git = ["git", "-C", str(project), "-c", "user.name=Demo", "-c", "user.email=demo@example.invalid"]
+        for command in ("init -q", "add .", "commit -qm Start"):
+            subprocess.run([*git, *command.split()], check=True, env={"PATH": os.environ["PATH"]})
+        with Window(self._session.with_name("edits.jsonl"), cwd=project, model=MODEL) as window:
+            _show(window.run(Create("writer", prompt="Write welcome to greeting.txt", worktree=True)))
+            print(f"   before the merge: {greeting.read_text()!r}")
+            window.ask(Merge("writer"))
+            print(f"   after the merge: {greeting.read_text()!r}")
+            print("\n8. Another subagent overwrites that file, and its work is undone.")
+            _show(window.run(Create("careless", prompt="Write oops to greeting.txt")))
+            print(f"   before the undo: {greeting.read_text()!r}")
+            window.ask(Undo("careless"))
+            print(f"   after the undo: {greeting.read_text()!r}")
 
     def _start_watching(self, window: Window, name: str) -> None:
         self._looked_around = threading.Semaphore(0)

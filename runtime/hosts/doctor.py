@@ -17,6 +17,7 @@ from ..project.projects import Projects, own_things
 from ..project.settings import Settings
 from ..project.trust import project_folder
 from ..store.files import home
+from ..workspace.commands import sandbox
 from .inspection import print_json, show, table
 
 
@@ -64,10 +65,16 @@ def _checks(directory: str, flag: str | None) -> Iterator[Check]:
     else:
         yield Check("model", "ok", model)
     yield _keys(model)
+    problem = sandbox.trial(directory)
+    yield Check(
+        "sandbox", "note" if problem else "ok", f"Commands need approval. {problem}." if problem else "bubblewrap"
+    )
     bash, git = shutil.which("bash"), shutil.which("git")
     yield Check("bash", "ok" if bash else "problem", bash or "Missing. The bash tool needs it.")
     yield Check(
-        "git", "ok" if git else "note", git or "Missing. Worktrees need it, and searches to skip ignored files."
+        "git",
+        "ok" if git else "note",
+        git or "Missing. Worktrees and diffs need it, and searches to skip ignored files.",
     )
     yield Check("ripgrep", "ok", shutil.which("rg") or "Not installed, and not needed: grep and find are built in.")
 

@@ -19,11 +19,14 @@ SessionId = Annotated[
     str | None, typer.Option("--session-id", metavar="ID", help="The file is a host's, and this is its id.")
 ]
 Continue = Annotated[bool, typer.Option("--continue", "-c", help="Use this directory's latest session.")]
-Cwd = Annotated[Path | None, typer.Option("--cwd", metavar="DIR", help="The directory of a new root.")]
+Cwd = Annotated[
+    Path | None,
+    typer.Option("--cwd", metavar="DIR", help="The directory of a new root, or the new place of one that was moved."),
+]
 Model = Annotated[str | None, typer.Option("--model", "-m", metavar="SPEC", help="PROVIDER:MODEL, or an alias.")]
 Approve = Annotated[
-    Literal["ask", "all", "none"] | None,
-    typer.Option("--approve", help="What happens to bash and MCP calls. Default: ask."),
+    Literal["auto", "ask", "all", "none"] | None,
+    typer.Option("--approve", help="auto (the default) runs commands in a sandbox, and asks about the rest."),
 ]
 Trust = Annotated[bool, typer.Option("--trust", help="Load this project's own settings, roles and code.")]
 MaxLive = Annotated[

@@ -18,6 +18,7 @@ from ...actors.messages import (
     AgentPath,
     Close,
     Closed,
+    Denied,
     Dialog,
     Event,
     Finished,
@@ -45,6 +46,7 @@ class Summary(Struct):
     usage: Usage
     session: str | None
     reports: list[Report]
+    denied: list[Denied]
 
 
 def _read_prompt(argument: str | None) -> str:
@@ -79,6 +81,7 @@ class _Run:
     def __init__(self) -> None:
         self.ended: asyncio.Future[TurnEnded] = asyncio.get_running_loop().create_future()
         self.reports: list[Report] = []
+        self.denied: list[Denied] = []
         self._latest: TurnEnded | None = None
         self._shown: dict[AgentPath, str] = {}
 
@@ -90,11 +93,13 @@ class _Run:
                     tell_user(f"[{label(path)}] {one_line(activity)}")
             case Report(name, outcome=outcome, error=error):
                 self.reports.append(event)
+                self.denied += event.denied
                 tell_user(f"[{one_line(name)}] {outcome}" + (f": {one_line(error.message)}" if error else ""))
             case Notice(message):
                 tell_user(f"note: {message}")
             case TurnEnded(error=error):
                 self._latest = event
+                self.denied += event.denied
                 if error and error.code not in ("NO_ANSWER", "OUTPUT_LIMIT"):  # nobody is left to read the reports
                     self.end(event)
             case Finished() if self._latest:
@@ -147,7 +152,7 @@ async def _run(options: Options, prompt: str) -> Summary:
         with suppress(RefusedError):
             if isinstance(closed := await window.ask(Close()), Closed):
                 usage = closed.usage
-    return Summary(ended.outcome, ended.result, ended.error, usage, window.ready.session_file, run.reports)
+    return Summary(ended.outcome, ended.result, ended.error, usage, window.ready.session_file, run.reports, run.denied)
 
 
 def run(options: Options, argument: str | None, *, latest: bool, as_json: bool) -> int:
@@ -157,7 +162,7 @@ def run(options: Options, argument: str | None, *, latest: bool, as_json: bool) 
             raise RefusedError("INVALID_ARGUMENT", 'Give a task, such as: callboard run "Summarise this project"')
         summary = asyncio.run(_run(replace(options, session=session), prompt))
     except RefusedError as refusal:
-        summary = Summary("failed", "", error_of(refusal), Usage(), None, [])
+        summary = Summary("failed", "", error_of(refusal), Usage(), None, [], [])
     try:
         if as_json:
             write_all(1, json_line(summary))
@@ -166,7 +171,10 @@ def run(options: Options, argument: str | None, *, latest: bool, as_json: bool) 
     except OSError as error:
         tell_user(f"callboard: The answer could not be printed ({error.strerror}). It is in {summary.session}")
         return exit_codes.FAILURE
+    if summary.error:
+        tell_user(f"callboard: {summary.error.code}: {summary.error.message}")
+    for denied in summary.denied:
+        tell_user(f"refused: [{label(denied.path)}] {one_line(denied.call[:200])} ({one_line(denied.why)})")
     if summary.error is None:
         return exit_codes.SUCCESS
-    tell_user(f"callboard: {summary.error.code}: {summary.error.message}")
     return exit_codes.INTERRUPTED if summary.outcome == "aborted" else exit_codes.for_code(summary.error.code)

@@ -13,7 +13,7 @@ from ...actors.records import Role
 from . import roles, rules, services, settings, skills
 from .role_file import RoleFile
 from .settings import Settings
-from .trust import is_trusted, project_folder
+from .trust import has_content, is_trusted, project_folder
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -29,7 +29,7 @@ _NEEDS_TRUST = (
 
 def own_things(project: Path) -> list[str]:
     """What trusting this project would load."""
-    found = [name for name in _NEEDS_TRUST if os.access(f"{project}/{name}", os.F_OK)]
+    found = [name for name in _NEEDS_TRUST if has_content(project / name)]
     found += rules.files_that_allow(project)
     return [] if found and project == Path.home() else found
 

@@ -31,7 +31,7 @@ _CANNOT_HONOUR = ("hooks", "sandbox", "sandboxmode", "excludeextensions", "allow
 _LIMITS_DELEGATION = ("allowedsubagents", "allowedagents", "maxsubagentdepth")
 _SWITCHES = ("readonly", "worktree", "enabled", "disabled", "isolated", "extensions", "skills")
 _KEYS = (
-    *("name", "description", "tools", "disallowedtools", "model", "thinking", "maxturns", "engine"),
+    *("name", "description", "tools", "disallowedtools", "model", "thinking", "maxturns", "engine", "check"),
     *("permission", "permissionmode", "isolation", "mcpservers"),
     *_SWITCHES,
     *_LIMITS_DELEGATION,
@@ -246,7 +246,14 @@ class _Reader:
             worktree=isolation == "worktree" or bool(self._switch("worktree")),
             engine=self._choice("engine", tuple(all_kinds())),
             skills=self._skills(),
+            check=self._check(),
         )
+
+    def _check(self) -> str | None:
+        """A command is read as it stands, unless it is quoted or a block."""
+        raw = self._raw.get("check", "")
+        value = parse(raw) if raw.strip().startswith(("'", '"', ">", "|")) else raw
+        return (value if isinstance(value, str) else raw).strip() or None
 
     def _skills(self) -> tuple[str, ...]:
         value = self._value("skills")

@@ -15,6 +15,7 @@ from .front_matter import normal_key
 from .skills import find_skills
 from .text import bad_config, read_json_object
 from .tool_names import as_tool_name
+from .trust import has_content
 
 MCP_FILE = ".mcp.json"
 EXTENSIONS_FOLDER = ".callboard/extensions"
@@ -28,7 +29,7 @@ _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 
 def mcp_files(home: Path, project: Path | None) -> list[Path]:
     folders = dict.fromkeys(folder for folder in (Path.home(), home, project) if folder)
-    return [folder / MCP_FILE for folder in folders if os.path.exists(folder / MCP_FILE)]
+    return [folder / MCP_FILE for folder in folders if has_content(folder / MCP_FILE)]
 
 
 def find_services(

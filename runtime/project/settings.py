@@ -4,14 +4,14 @@ import difflib
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args
 
 import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from ...actors.messages import Count, Seconds, Word
-from ...actors.permissions import ApproveMode
+from ...actors.permissions import ApproveMode, SandboxExtras
 from .rules import problem_with_rule
 from .text import bad_config, read_json_object
 
@@ -31,10 +31,12 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     stall_timeout_s: Seconds = 300.0
     max_cost_usd: Annotated[float, Meta(ge=0)] | None = None
     code_mode: bool = False
+    sandbox: SandboxExtras = SandboxExtras()
+    worktree_setup: str | None = None
     model: Word | None = None
     model_aliases: dict[str, Word] = {}
     context_window: dict[str, Annotated[int, Meta(ge=1000, le=10**9)]] = {}
-    approve: ApproveMode = "ask"
+    approve: ApproveMode = "auto"
     allow: tuple[Word, ...] = ()
     deny: tuple[Word, ...] = ()
 
@@ -78,8 +80,8 @@ def _parse(path: Path, content: dict[str, Any]) -> Settings:
     for key in content.keys() - known:
         expected = difflib.get_close_matches(key, known, n=1) or known
         raise bad_config(path, f"{key!r} is not a setting. Expected {', '.join(expected)}.")
-    if content.get("approve", "ask") not in ("ask", "all", "none"):
-        raise bad_config(path, "Expected 'ask', 'all' or 'none' - at `$.approve`")
+    if content.get("approve", "auto") not in get_args(ApproveMode):
+        raise bad_config(path, "Expected 'auto', 'ask', 'all' or 'none' - at `$.approve`")
     try:
         settings = msgspec.convert(content, Settings)
     except msgspec.ValidationError as error:

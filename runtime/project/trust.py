@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from ...actors.codec import encode
@@ -12,7 +13,14 @@ from ..store.history import FORMAT
 def project_folder(directory: Path | str) -> Path:
     """The git top level, else the directory. Things are loaded from this folder, so trust is given to it."""
     directory = Path(directory)
-    return next((folder for folder in (directory, *directory.parents) if os.path.exists(folder / ".git")), directory)
+    return next((folder for folder in (directory, *directory.parents) if has_content(folder / ".git")), directory)
+
+
+def has_content(path: Path) -> bool:
+    """An empty folder may be only the sandbox's placeholder."""
+    with suppress(OSError), os.scandir(path) as entries:
+        return any(entries)
+    return os.path.exists(path)
 
 
 def _marker(home: Path, project: Path) -> Path:

@@ -15,6 +15,7 @@ import portalocker
 
 from ...actors.codec import UNREADABLE, encode
 from ...actors.errors import RefusedError
+from ...actors.worker_messages import Journal
 from .files import (
     damaged,
     home,
@@ -90,6 +91,14 @@ class Root:
     @property
     def receipts(self) -> Path:
         return self.folder / "receipts"
+
+    def journal(self, tag: str) -> Journal:
+        """An execution shares one file with its ancestors and descendants."""
+        return Journal(f"{self.folder}/journals/{tag.partition('/')[0]}.jsonl", tag)
+
+    @property
+    def command_output(self) -> Path:
+        return self.home / "command-output" / self.key
 
     def role_file(self, role_hash: str) -> Path:
         return self.folder / "roles" / f"{role_hash}.json"

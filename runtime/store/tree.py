@@ -5,6 +5,7 @@ import secrets
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 
 import msgspec
@@ -102,11 +103,24 @@ class TreeStore:
             except (*UNREADABLE, KeyError) as error:
                 raise damaged(path, f"is malformed ({error})") from None
 
+    def latest_turn(self) -> str:
+        """The tag of the changes since the user's last prompt."""
+        with suppress(OSError, ValueError), reader(self.root.folder / "latest-turn") as file:
+            return bytes.fromhex(file.read().decode()).hex() or "none"
+        return "none"
+
+    def note_latest_turn(self, tag: str) -> None:
+        with naming(path := self.root.folder / "latest-turn"), open(path, "wb", opener=open_private) as file:
+            file.write(tag.encode())
+
     def news_for_root(self) -> Untold | None:
         """A window delivers the reports of its own work, so only what other windows have left is news."""
-        (state, _), tree = self._snapshot()
-        children = (each for each in tree.owners.get(ROOT, {}).values() if each.window != self.window)
-        return None if state == "other" else self.news(children)
+        (state, holder), tree = self._snapshot()
+        children = [each for each in tree.owners.get(ROOT, {}).values() if each.window != self.window]
+        if state == "other":  # and what that window is doing now, it will deliver itself
+            since = datetime.fromisoformat(holder.since).timestamp() if holder else 0
+            children = [each for each in children if each.updated < since]
+        return self.news(children)
 
     def news(self, children: Iterable[Record]) -> Untold | None:
         receipts: set[str] = set()

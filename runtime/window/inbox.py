@@ -10,7 +10,7 @@ from io import BufferedReader
 from ...actors.codec import LINE_TOO_LONG, decode_request, salvage_id
 from ...actors.errors import RefusedError
 from ...actors.mailbox import Ref
-from ...actors.messages import MAX_LINE_BYTES, CallTool, ListTools, ReadNews, Refused, Request, Result, Status
+from ...actors.messages import MAX_LINE_BYTES, CallTool, Diff, ListTools, ReadNews, Refused, Request, Result, Status
 from ...actors.signals import Envelope
 from ...actors.worker_messages import CallReply
 from .outbox import Outbox
@@ -58,7 +58,7 @@ def _is_a_read(request: Request) -> bool:
     """Nothing else limits these, and their replies can be large."""
     if isinstance(request, CallTool):
         return request.tool == "subagent_result"
-    return isinstance(request, Status | Result | ListTools | ReadNews)
+    return isinstance(request, Status | Result | ListTools | ReadNews | Diff)
 
 
 def _lines(requests: BufferedReader, outbox: Outbox) -> Iterator[bytes]:

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from ...actors.messages import Answer, ToolDefinition
-from ...actors.ports import Plan, Snapshot
+from ...actors.messages import Answer, Changes, ToolDefinition
+from ...actors.ports import Caller, Errands, Plan, Snapshot
 from ...actors.records import Record
 from ..engines.kinds import kind_of
 from ..options import Options
@@ -16,8 +16,9 @@ from .snapshot import WindowSnapshot
 class WindowPlanner:
     def __init__(self, options: Options, store: TreeStore, projects: Projects, notify: Callable[[str], None]) -> None:
         self._options, self._store, self._projects, self._notify = options, store, projects, notify
+        self._for_turns: WindowSnapshot | None = None
 
-    def snapshot(self, directories: tuple[str, ...], otherwise: Snapshot | None = None) -> Snapshot:
+    def snapshot(self, directories: tuple[str, ...], otherwise: Snapshot | None = None) -> WindowSnapshot:
         fresh = self._snapshot(directories)
         if fresh.problem and isinstance(otherwise, WindowSnapshot):
             self._notify(f"Running work keeps its earlier settings. {fresh.problem.message}")
@@ -31,9 +32,14 @@ class WindowPlanner:
         directory = self._store.directory()
         return self._snapshot((directory,)).tools(directory)
 
-    def plan_turn(self) -> Plan:
+    def plan_turn(self, *, is_prompted: bool) -> Plan:
         self._store.move_if_stranded()
-        return self._snapshot((self._store.directory(),)).plan_turn()
+        self._for_turns = self.snapshot((self._store.directory(),), None if is_prompted else self._for_turns)
+        return self._for_turns.plan_turn(is_prompted=is_prompted)
+
+    def diff_for_root(self, name: str | None, errands: Errands) -> Changes:
+        root, record = Caller((self._store.directory(),)), None if name is None else self._store.child(name)
+        return self._snapshot(root.directories).review(root, record).diff(errands)
 
     def saved_answer(self, record: Record) -> str:
         path, form = self._store.history_path(record), kind_of(record.engine).history

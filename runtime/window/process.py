@@ -62,7 +62,14 @@ def serve(options: Options) -> NoReturn:
     server = _start_fork_server(options, projects, directory)
     ports = Ports(store, WindowPlanner(options, store, projects, notify_once), ProcessLauncher(server))
     attended = not options.unattended
-    supervisor = Supervisor.start(ports, outbox.put, shutdown.ended, attended=attended, root_agent=options.root_agent)
+    supervisor = Supervisor.start(
+        ports,
+        outbox.put,
+        shutdown.ended,
+        attended=attended,
+        root_agent=options.root_agent,
+        host_holds_reports=options.holds_reports,
+    )
     listening = (requests, supervisor, outbox, shutdown.ask_to_close)
     threading.Thread(target=listen, args=listening, name="inbox", daemon=True).start()
 

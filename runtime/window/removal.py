@@ -22,14 +22,15 @@ def remove_root(root: Root) -> list[str]:
         with suppress(RefusedError):  # a damaged tree can be deleted too; all its worktrees are then kept
             for _, record in walk(owners.load(root).owners, lambda _: True):
                 if record.worktree and (root.worktrees / record.id).exists():
-                    worktrees.close(record.worktree, root.worktrees / record.id)
+                    worktrees.close(record.worktree, root.worktrees / record.id, None)
         with suppress(OSError):
             root.worktrees.rmdir()
         # The root's owner file goes first: after a kill, the rest is files that nothing refers to.
         root.owner_file("root").unlink(missing_ok=True)
-        for folder in ("owners", "histories", "roles", "outputs", "receipts"):
+        for folder in ("owners", "histories", "roles", "outputs", "receipts", "journals"):
             with suppress(FileNotFoundError):
                 shutil.rmtree(root.folder / folder)
+        shutil.rmtree(root.command_output, ignore_errors=True)
         if not root.hosted:
             root.session_file.unlink(missing_ok=True)
         root.identity_file.unlink(missing_ok=True)

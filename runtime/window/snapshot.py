@@ -1,6 +1,7 @@
 """Turns an admitted request into a record and a plan, from the configuration as it was at one moment."""
 
 import os
+import secrets
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,11 +13,11 @@ from msgspec.structs import replace
 from ...actors import briefing, model_tools
 from ...actors.errors import RefusedError
 from ...actors.messages import Ask, Create, Dialog, ToolDefinition, WorktreeChanges
-from ...actors.permissions import Checkout, Permissions
+from ...actors.permissions import Checkout, Permissions, SandboxExtras
 from ...actors.policy import DELEGATE, ToolPolicy, matches
 from ...actors.ports import Assignment, Caller, Cycle, Errands, Limits, Plan
-from ...actors.records import Record, Role, Worktree
-from ...actors.worker_messages import ModelChoice, Mount, Services
+from ...actors.records import Record, Role
+from ...actors.worker_messages import ModelChoice, Mount, Services, Setup
 from ..engines.kinds import kind_of
 from ..options import Options
 from ..project import models, services
@@ -28,7 +29,10 @@ from ..store import history
 from ..store.roles import load_role, role_hash
 from ..store.tree import TreeStore
 from ..workspace import worktrees
+from ..workspace.checkpoints.work import changed_paths
 from ..workspace.permissions.judge import Judge
+from ..workspace.tidying import tidy
+from .reviewing import Review
 
 _ROOT_ROLE = Role(
     "root",
@@ -83,8 +87,10 @@ class WindowSnapshot:
         projects, aliases = self.projects, self._settings.model_aliases
         return model_tools.definitions(projects.roles(directory), aliases, projects.external_directories(directory))
 
-    def plan_turn(self) -> Plan:
-        root = Caller(self._directories)
+    def plan_turn(self, *, is_prompted: bool) -> Plan:
+        """A turn that a report wakes goes on with the work of the last prompt."""
+        latest = "none" if is_prompted else self._store.latest_turn()
+        root = Caller(self._directories, journal=_new_tag() if latest == "none" else latest)
         self.projects.check_directory(self._directories[0], root)
         choice = ModelChoice(self._required_default())
         mount = self._mount(root, _ROOT_ROLE, str(self._root.session_file), choice, delegates=True)
@@ -103,7 +109,7 @@ class WindowSnapshot:
         else:
             assert isinstance(request, Ask)
             role = load_role(self._root, basis.role_hash)
-            record, choice = self._continued_record(request, basis, caller, errands)
+            record, choice = self._continued_record(request, basis, caller)
             fallback = None if request.model else self._default_model()
         at_home = record.directory == caller.directories[-1]
         agent = Caller(
@@ -112,6 +118,7 @@ class WindowSnapshot:
             path=(*caller.path, record.name),
             denied_tools=(*caller.denied_tools, *role.disallowed_tools),
             worktree=caller.worktree if at_home else None,
+            journal="/".join(filter(None, [caller.journal, _new_tag()])),
             host_trusts=caller.host_trusts,
         )
         if record.worktree:
@@ -124,7 +131,10 @@ class WindowSnapshot:
             timeout_s=request.timeout_s,
             changes_model=bool(request.model or request.thinking),
             output_schema=request.output_schema,
+            check=request.check or role.check,
         )
+        if request.check and assignment.by_model and not mount.permissions.policy.permits("bash"):
+            raise RefusedError("INVALID_ARGUMENT", "A check is a command, and this role may run none.")
         form = kind_of(record.engine).history
         if isinstance(basis, Record):
             history.move_to(mount.history, mount.directory, form)
@@ -134,21 +144,55 @@ class WindowSnapshot:
         plan = Plan(
             mount, agent, self, self._limits(agent.directories), news, self._approval(assignment, mount), header
         )
-        return plan, replace(record, delegates=delegates, window=self._store.window)
+        return plan, replace(record, delegates=delegates, window=self._store.window, journal=agent.journal)
 
-    def open_workspace(self, record: Record, errands: Errands) -> None:
-        if record.worktree:
-            inside = os.path.relpath(record.directory, record.worktree.repository)
-            errands.run(worktrees.check_out, record.worktree, self._worktree_path(record), inside)
+    # The workspace
 
-    def close_workspace(self, record: Record, errands: Errands) -> WorktreeChanges | None:
+    def will_make_worktree(self, record: Record, errands: Errands) -> bool:
+        if record.worktree is None or (path := self._worktree_path(record)).exists():
+            return False
+        return record.state == "opening" or not errands.run(worktrees.is_there, record.worktree, path)
+
+    def open_workspace(
+        self, assignment: Assignment, plan: Plan, record: Record, errands: Errands
+    ) -> tuple[Plan, Record]:
+        """A worktree whose branch is gone, merged or never used, is made again from its parent's files."""
+        if record.worktree is None:
+            return plan, record
+        caller, path = assignment.caller, self._worktree_path(record)
+        parent = caller.working_directory if record.directory == caller.directories[-1] else record.directory
+        inside = os.path.relpath(record.directory, record.worktree.repository)
+        parents = replace(plan.mount.permissions, worktree=caller.worktree)
+        opened = errands.run(worktrees.check_out, record.worktree, path, parent, inside, parents)
+        command = self.projects.settings(record.directory).worktree_setup
+        setup = Setup(command, not opened.has_agents_changes) if opened.needs_setup and command else None
+        return evolve(plan, mount=replace(plan.mount, setup=setup)), replace(record, worktree=opened.worktree)
+
+    def discard_worktree(self, record: Record, errands: Errands) -> None:
+        assert record.worktree
+        errands.run(worktrees.remove, record.worktree, self._worktree_path(record))
+
+    def close_workspace(self, plan: Plan, record: Record, errands: Errands) -> WorktreeChanges | None:
         if record.worktree is None:
             return None
         path = self._worktree_path(record)
         try:
-            return errands.run(worktrees.close, record.worktree, path)
+            return errands.run(worktrees.close, record.worktree, path, plan.mount.permissions)
         except (RefusedError, RuntimeError) as error:
             return WorktreeChanges(record.worktree.branch, str(path), note=f"What changed is not known: {error}")
+
+    def changes(self, plan: Plan) -> tuple[str, ...]:
+        with suppress(OSError):
+            if os.path.exists(plan.mount.journal.file):
+                tidy(self._root.home)  # if its keeper was killed
+                return changed_paths(self._root.home, plan.mount.journal, plan.mount.directory)
+        return ()
+
+    def review(self, caller: Caller, record: Record | None) -> Review:
+        tidy(self._root.home)
+        directories = caller.directories + ((record.directory,) if record else ())
+        permissions = self._permissions(evolve(caller, directories=directories), _ROOT_ROLE)
+        return Review(self._store, caller, record, permissions)
 
     def _approval(self, assignment: Assignment, mount: Mount) -> Dialog | None:
         """An agent that must ask for approval could get around that through a child that need not."""
@@ -188,20 +232,11 @@ class WindowSnapshot:
             has_children=False,
             updated=time.time(),
             latest_from=0,
-            worktree=_choose_worktree(directory, caller, request.name, assignment.id, errands)
-            if wants_worktree
-            else None,
+            worktree=errands.run(worktrees.choose, directory, request.name, assignment.id) if wants_worktree else None,
         )
 
-    def _continued_record(
-        self, request: Ask, record: Record, caller: Caller, errands: Errands
-    ) -> tuple[Record, ModelChoice]:
+    def _continued_record(self, request: Ask, record: Record, caller: Caller) -> tuple[Record, ModelChoice]:
         self.projects.check_directory(record.directory, caller)
-        # A worktree whose branch is gone, merged or never used, is made again from where its parent is now.
-        if record.worktree and not errands.run(worktrees.exists, record.worktree, self._worktree_path(record)):
-            record = replace(
-                record, worktree=_choose_worktree(record.directory, caller, record.name, record.id, errands)
-            )
         kind = kind_of(record.engine)
         saved, _ = history.inspect(self._root.history(record.id), record.id, self._root.key, kind.history)
         named = models.from_request(
@@ -246,10 +281,11 @@ class WindowSnapshot:
     def _mount(self, agent: Caller, role: Role, history_path: str, choice: ModelChoice, *, delegates: bool) -> Mount:
         directory, self_contained = agent.directories[-1], kind_of(choice.engine).is_self_contained
         root, own = self._settings, self.projects.settings(directory)
-        permissions = self._permissions(agent, role, self_contained=self_contained)
+        permissions = self._permissions(agent, role, self_contained=self_contained, delegates=delegates)
         instructions = [
             role.prompt,
             briefing.AS_SUBAGENT if agent.path else "",
+            briefing.in_worktree(agent.worktree.repository, own.worktree_setup) if agent.worktree else "",
             briefing.how_to_work(permissions, asks_for_approval=not self_contained),
             ""
             if self_contained
@@ -272,14 +308,25 @@ class WindowSnapshot:
             max_turns=lowest(max_turns, role.max_turns) or DEFAULT_MAX_TURNS,
             stall_timeout_s=min(root.stall_timeout_s, own.stall_timeout_s),
             metered=self._limits(agent.directories).max_cost_usd is not None,
+            journal=self._root.journal(agent.journal or "none"),
             context_windows={root.model_aliases.get(name, name): size for name, size in root.context_window.items()},
             trusted=self._trust(agent) if self_contained else None,
         )
 
-    def _permissions(self, agent: Caller, role: Role, *, self_contained: bool) -> Permissions:
+    def _permissions(
+        self, agent: Caller, role: Role, *, self_contained: bool = False, delegates: bool = False
+    ) -> Permissions:
         policy, root = ToolPolicy(role.tools, agent.denied_tools), self._root
         approve, rules = self._options.approve or self._settings.approve, self.projects.rules(agent.directories)
-        permissions = Permissions(policy, approve, rules, str(root.home), str(root.session_file), agent.worktree)
+        readable = (str(root.command_output / agent.id), *[str(root.worktrees)] * delegates)
+        extras, project = self.projects.settings(agent.directories[-1]).sandbox, project_folder(agent.directories[-1])
+        writable, shown = (
+            tuple(resolve(path, project) for path in each) for each in (extras.writable, extras.readable)
+        )
+        sandbox = SandboxExtras(writable, shown, extras.env)
+        permissions = Permissions(
+            policy, approve, rules, str(root.home), str(root.session_file), agent.worktree, readable, sandbox
+        )
         if self_contained:
             ruled_out = Judge(agent.working_directory, permissions).tools_ruled_out()
             return replace(permissions, policy=replace(policy, denied=(*policy.denied, *ruled_out)))
@@ -294,11 +341,10 @@ class WindowSnapshot:
 
     def _trust(self, agent: Caller) -> bool | None:
         directory = agent.directories[-1]
-        if agent.host_trusts is not None and directory == self._root.first_directory:
+        if agent.host_trusts is not None and directory == agent.directories[0]:
             return agent.host_trusts
         return True if self.projects.trusted(directory) else None
 
 
-def _choose_worktree(directory: str, caller: Caller, name: str, agent: str, errands: Errands) -> Worktree:
-    start = caller.working_directory if directory == caller.directories[-1] else directory
-    return errands.run(worktrees.choose, directory, start, name, agent)
+def _new_tag() -> str:
+    return secrets.token_hex(5)

@@ -20,7 +20,7 @@ T = TypeVar("T")
 class Errands:
     """Those of one execution or request, one at a time."""
 
-    def __init__(self, launcher: Launcher, lock: Lock) -> None:
+    def __init__(self, launcher: Launcher, lock: Lock | None) -> None:
         self._launcher, self._lock = launcher, lock
         self._changing = threading.Lock()
         self._worker: Worker | None = None

@@ -9,13 +9,17 @@ import signal
 import sys
 import traceback
 from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn
 
 from ..exits import describe_exit
-from ..workspace.in_place import copies_folder, restore_all
+from ..workspace.tidying import tidy
 from . import system
 from .channel import Connection, receive_share
 
+TIDYING = b"tidying"
+"""Tells the supervisor that the processes are gone, and that the keeper is not stuck."""
+_GRACE_S = 1.0
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 
 
@@ -37,13 +41,18 @@ def keep(lifeline: Connection, channel: Connection, environment: dict[str, str],
             with suppress(ProcessLookupError, ChildProcessError):
                 os.kill(worker, signal.SIGKILL)
                 status = os.waitpid(worker, 0)[1]
-        system.sweep()
-        restore_all(copies_folder(environment["CALLBOARD_HOME"]))  # it may have ended while writing a file in place
+        system.sweep(_GRACE_S)
+        tidy(Path(environment["CALLBOARD_HOME"]), lambda: _say_tidying(lifeline))
         lifeline.send_bytes(describe_exit(signal.SIGKILL if status is None else status).encode())
     except OSError:  # nobody is listening
         system.sweep()
     finally:
         os._exit(0)
+
+
+def _say_tidying(lifeline: Connection) -> None:
+    with suppress(OSError):
+        lifeline.send_bytes(TIDYING)
 
 
 def _watch(lifeline: Connection, worker: int) -> int | None:

@@ -1,5 +1,6 @@
 """Hands each execution a process that no other has used, from a few spares where it can."""
 
+import os
 import signal
 import threading
 import time
@@ -22,18 +23,19 @@ class ProcessLauncher:
     def __init__(self, server: ForkServer) -> None:
         self._server = server
         self._spares: list[Future[Forked]] = []
+        self._no_lock = os.open(os.devnull, os.O_RDONLY)
         self._changed = threading.Condition()
         self._last_launch = time.monotonic()
         threading.Thread(target=self._tend_spares, name="spares", daemon=True).start()
 
-    def launch(self, lock: Lock, tell: Tell) -> WorkerProcess:
+    def launch(self, lock: Lock | None, tell: Tell) -> WorkerProcess:
         with self._changed:
             self._last_launch = time.monotonic()
             self._changed.notify()
             forking = self._take_spare() or self._server.fork(ahead_of_time=False)
-        return WorkerProcess(self._server, forking, lock.fileno(), tell)
+        return WorkerProcess(self._server, forking, lock.fileno() if lock else self._no_lock, tell)
 
-    def errands(self, lock: Lock) -> Errands:
+    def errands(self, lock: Lock | None) -> Errands:
         return Errands(self, lock)
 
     def _take_spare(self) -> Future[Forked] | None:

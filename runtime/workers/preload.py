@@ -27,7 +27,7 @@ def _load(preload: Preload) -> None:
     import psutil  # noqa: F401
 
     from ..engines.kinds import all_kinds
-    from ..workspace import worktrees  # noqa: F401
+    from ..workspace import merging  # noqa: F401
     from . import keeper, worker  # noqa: F401
 
     for kind in all_kinds().values():

@@ -17,10 +17,12 @@ from ...actors.errors import describe
 from ...actors.worker_messages import FromWorker, Gone, Launched, ToWorker
 from .channel import Connection, from_worker, send_share
 from .fork_server import Forked, ForkServer
+from .keeper import TIDYING
 
 Tell = Callable[[FromWorker | Launched | Gone], None]
 
 _KEEPER_PATIENCE_S = 3.0
+_TIDYING_PATIENCE_S = 20.0
 logger = logging.getLogger(__name__)
 
 
@@ -35,10 +37,14 @@ def end_processes(server: ForkServer, forked: Forked) -> str:
     server.signal_keeper(forked.keeper, signal.SIGCONT)
     cause = None
     with suppress(EOFError, OSError), forked.lifeline as lifeline:
+        patience_s = _KEEPER_PATIENCE_S
         while True:
-            if not lifeline.poll(_KEEPER_PATIENCE_S):
+            if not lifeline.poll(patience_s):
                 server.signal_keeper(forked.keeper, signal.SIGKILL)
-            cause = lifeline.recv_bytes().decode()
+            if (said := lifeline.recv_bytes()) == TIDYING:
+                patience_s = _TIDYING_PATIENCE_S
+            else:
+                cause = said.decode()
     server.forget(forked.keeper, swept=cause is not None)
     return cause or "was killed by SIGKILL (signal 9) when its keeper died"
 

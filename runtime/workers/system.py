@@ -4,6 +4,7 @@ import ctypes
 import os
 import signal
 import sys
+import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -64,8 +65,18 @@ def has_children() -> bool:
     return True
 
 
-def sweep() -> None:
-    """End every descendant of a process that adopts orphans."""
+def sweep(grace_s: float = 0) -> None:
+    """End every descendant of a process that adopts orphans. SIGTERM comes first, so they can remove lock files."""
+    if grace_s and has_children():
+        import psutil
+
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                process.terminate()
+                process.resume()
+        deadline = time.monotonic() + grace_s
+        while has_children() and time.monotonic() < deadline:
+            time.sleep(0.001)
     while has_children() and kill_and_reap(children()):
         pass
 

@@ -2,12 +2,14 @@
 
 import asyncio
 import os
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import NoReturn
 
 from ...actors.codec import encode
 from ...actors.errors import error_of
-from ...actors.lifecycle import PULSES_PER_STALL
+from ...actors.lifecycle import GRACE_S, PULSES_PER_STALL
+from ...actors.messages import Notice
 from ...actors.worker_messages import (
     INSIDE_WORKER,
     Dispose,
@@ -17,11 +19,14 @@ from ...actors.worker_messages import (
     Mount,
     Mounted,
     Pulse,
+    RunCheck,
     RunEnded,
     ToWorker,
 )
-from ..engines.engine import Engine, Link
+from ..engines import duties
+from ..engines.engine import Link
 from ..engines.kinds import kind_of
+from ..workspace.workspace import Workspace
 from .channel import Connection, receive_share, to_worker
 from .errands import perform
 
@@ -61,12 +66,12 @@ async def _serve(channel: Connection, environment: dict[str, str], rehearses: bo
         _leave()
     assert isinstance(mount, Mount)
     os.environ[INSIDE_WORKER] = environment[INSIDE_WORKER] = mount.history
-    inputs: asyncio.Queue[Input] = asyncio.Queue()
+    inputs: asyncio.Queue[Input | RunCheck] = asyncio.Queue()
     disposing = asyncio.Event()
 
     def dispatch() -> None:
         match message := receive():
-            case Input():
+            case Input() | RunCheck():
                 inputs.put_nowait(message)
             case Dispose():
                 disposing.set()
@@ -78,25 +83,40 @@ async def _serve(channel: Connection, environment: dict[str, str], rehearses: bo
     asyncio.get_running_loop().add_reader(channel.fileno(), dispatch)
     try:
         os.chdir(mount.directory)
-        engine = kind_of(mount.engine).make(mount, link, environment, lock)
+        workspace = Workspace(
+            mount.directory, mount.permissions, mount.journal, environment, lambda text: send(Notice(text))
+        )
+        await duties.set_up_worktree(mount, workspace, link)
+        engine = kind_of(mount.engine).make(mount, link, workspace, environment, lock)
         send(Mounted(await engine.mount()))
     except Exception as failure:
         send(RunEnded("failed", error=error_of(failure, "MOUNT_FAILED")))
         await disposing.wait()
         return
-    tasks = [asyncio.create_task(each) for each in (_feed(engine, inputs, link), _pulse(link, mount.stall_timeout_s))]
+
+    async def take(given: Input | RunCheck) -> None:
+        if isinstance(given, Input):
+            await engine.take(given)
+        else:
+            send(await duties.run_check(mount, workspace, link))
+
+    tasks = [asyncio.create_task(each) for each in (_feed(take, inputs, link), _pulse(link, mount.stall_timeout_s))]
     await disposing.wait()
     for task in tasks:
         task.cancel()
     await engine.dispose()
+    await asyncio.wait(tasks, timeout=GRACE_S / 2)  # a check may be ending its command
+    await workspace.shell.close()
     _leave()  # without waiting for threads that a tool may have left
 
 
-async def _feed(engine: Engine, inputs: asyncio.Queue[Input], link: Link) -> None:
+async def _feed(
+    take: Callable[[Input | RunCheck], Awaitable[None]], inputs: asyncio.Queue[Input | RunCheck], link: Link
+) -> None:
     """One at a time, so that a slow input hook cannot reorder them."""
     try:
         while True:
-            await engine.take(await inputs.get())
+            await take(await inputs.get())
     except Exception as failure:
         link.send(RunEnded("failed", error=error_of(failure)))
 

@@ -27,7 +27,10 @@ def explaining(name: str) -> Iterator[None]:
 
 
 class Directory:
-    """A `name` is a path from the top with its symlinks already resolved. The top's own name is `.`."""
+    """A `name` is a path from the top with its symlinks already resolved. The top's own name is `.`.
+
+    An absolute one is in Callboard's own home, where an agent may read a few things.
+    """
 
     def __init__(self, top: str) -> None:
         self.top = top
@@ -38,7 +41,8 @@ class Directory:
     @contextmanager
     def folder(self, name: str, *, make: bool = False) -> Iterator[int]:
         try:
-            descriptor = os.open(self.top, _FOLDER)
+            start, _, name = name.rpartition("/") if name.startswith("/") else (self.top, "", name)
+            descriptor = os.open(start or "/", _FOLDER)
         except (FileNotFoundError, NotADirectoryError):
             raise WorkspaceError(f"Your directory, {self.top}, has been moved or deleted.") from None
         try:

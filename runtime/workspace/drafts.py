@@ -15,7 +15,10 @@ from ..store.files import write_all
 class Draft:
     """On Linux it has no name until it is whole, so a kill leaves nothing in the user's folder."""
 
-    def __init__(self, folder: int, name: str, content: bytes, like: int | None = None) -> None:
+    def __init__(
+        self, folder: int, name: str, content: bytes, like: int | None = None, mode: int | None = None
+    ) -> None:
+        self._mode = mode
         self._folder, self._name, self._content, self._like = folder, name, content, like
         # A file's drafts share one name, under its lock, so that each clears away one that a kill has left.
         mark = secrets.token_hex(8) if like is None else hashlib.sha256(os.fsencode(name)).hexdigest()[:16]
@@ -25,11 +28,13 @@ class Draft:
     def __enter__(self) -> Self:
         with suppress(FileNotFoundError):
             os.unlink(self._own_name, dir_fd=self._folder)
-        self._descriptor = self._open(0o666 if self._like is None else 0o600)
+        self._descriptor = self._open(0o666 if self._like is None and self._mode is None else 0o600)
         try:
             write_all(self._descriptor, self._content)
             if self._like is not None:
                 _copy_attributes(self._like, self._descriptor)
+            elif self._mode is not None:
+                os.fchmod(self._descriptor, self._mode)
             os.fsync(self._descriptor)
         except BaseException:
             self.__exit__()

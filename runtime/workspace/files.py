@@ -3,13 +3,18 @@
 import io
 import os
 import re
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from msgspec import Struct
 
-from . import reading
-from .changing import MAX_CHANGED_BYTES, change
+from . import changing, reading
+from .changing import MAX_CHANGED_BYTES
+from .checkpoints.recorder import Recorder
+from .checkpoints.restoring import version_now
+from .checkpoints.store import Change
 from .directory import Directory, WorkspaceError, explaining
 from .sights import Sight, Sights, digest
 from .text import HEAD_BYTES, Replacement, SavedText, encoded, why_not_text
@@ -35,8 +40,8 @@ class Done(Struct, frozen=True):
 
 
 class Files:
-    def __init__(self, directory: Directory, copies: Path) -> None:
-        self._directory, self._copies = directory, copies
+    def __init__(self, directory: Directory, copies: Path, recorder: Recorder) -> None:
+        self._directory, self._copies, self._recorder = directory, copies, recorder
         self.sights = Sights()
 
     def read(self, name: str, offset: int = 1, limit: int = reading.MAX_LINES, column: int = 1) -> Done:
@@ -67,7 +72,7 @@ class Files:
             return new
 
         with explaining(name):
-            change(self._directory, name, rewrite, self._copies, may_create=True)
+            self._change(name, rewrite, may_create=True)
         kept = " It keeps its CRLF line ends." if b"\r\n" in written and "\r\n" not in content else ""
         return self._done(f"Wrote {len(written):,} bytes to {name}.{kept}", Sight.whole(name, written))
 
@@ -83,7 +88,7 @@ class Files:
             return new
 
         with explaining(name):
-            change(self._directory, name, apply, self._copies)
+            self._change(name, apply, may_create=False)
         return self._done(f"Edited {name}.", sight)
 
     def ls(self, name: str) -> str:
@@ -93,6 +98,26 @@ class Files:
         if len(entries) > _MAX_LISTED:
             lines.append(f"[{len(entries) - _MAX_LISTED:,} more entries: use find with a pattern]")
         return "\n".join(lines) or "(empty folder)"
+
+    def _change(self, name: str, make: changing.Change, *, may_create: bool) -> None:
+        recorder, path, began = self._recorder, self._directory.path(name), time.time()
+        new_folders = [str(each) for each in Path(name).parents if not os.path.lexists(self._directory.path(str(each)))]
+        before, after = None, b""
+
+        def after_a_checkpoint(old: bytes | None) -> bytes:
+            nonlocal before, after
+            after = make(old)
+            recorder.begin()
+            before = None if old is None else recorder.version_of(path, old)
+            recorder.objects.put(after)
+            return after
+
+        changing.change(self._directory, name, after_a_checkpoint, self._copies, may_create=may_create)
+        with suppress(OSError):  # the file has been changed, so this is no failure of the call
+            made = [
+                Change(each, None, version_now(self._directory.path(each), recorder.objects)) for each in new_folders
+            ]
+            recorder.record(began, [*made, Change(name, before, recorder.version_of(path, after))])
 
     def _done(self, text: str, sight: Sight | None) -> Done:
         if sight:

@@ -11,7 +11,8 @@ Skip = Callable[[str, str], None]
 
 def files_below(top: str, folder: str, skip: Skip, *, ask_git: bool) -> Iterator[tuple[str, bool]]:
     """Each file's name from `top`, in order, and whether it is a symlink."""
-    prefix, path = "" if folder == "." else f"{folder}/", f"{top}/{folder}"
+    prefix, path = "" if folder == "." else f"{folder}/", os.path.join(top, folder)
+    base = "" if folder.startswith("/") else f"{top}/"
     listed = _listed_by_git(path, "--cached") if ask_git else []
     try:
         names = listed or sorted(name for name in os.listdir(path) if name != ".git")
@@ -20,7 +21,7 @@ def files_below(top: str, folder: str, skip: Skip, *, ask_git: bool) -> Iterator
         return
     for name in (prefix + name for name in names):
         try:
-            mode = os.lstat(f"{top}/{name}").st_mode
+            mode = os.lstat(base + name).st_mode
         except (FileNotFoundError, NotADirectoryError):  # git lists what has been deleted
             continue
         except OSError as error:
@@ -29,10 +30,10 @@ def files_below(top: str, folder: str, skip: Skip, *, ask_git: bool) -> Iterator
         if stat.S_ISREG(mode):
             yield name, False
         elif stat.S_ISDIR(mode):  # git lists a submodule as one entry
-            yield from files_below(top, name, skip, ask_git=os.path.exists(f"{top}/{name}/.git"))
-        elif os.path.isfile(f"{top}/{name}"):
+            yield from files_below(top, name, skip, ask_git=os.path.exists(f"{base}{name}/.git"))
+        elif os.path.isfile(base + name):
             yield name, True
-        elif os.path.isdir(f"{top}/{name}"):
+        elif os.path.isdir(base + name):
             skip(f"{name}/", "a symlink to a folder: give it as the path to search it")
 
 

@@ -1,14 +1,13 @@
 """Where and when an agent works, for its briefing."""
 
-import os
 import platform
 import re
 import subprocess
 from contextlib import suppress
 from datetime import date
-from pathlib import Path
 
 from ...actors.briefing import Situation
+from .git import git_folder
 
 _STATUS_PATIENCE_S = 1
 _MOST_CHANGES = 20
@@ -19,8 +18,8 @@ def situation(directory: str) -> Situation:
     system = f"{platform.system().replace('Darwin', 'macOS')} {platform.machine()}"
     branch = None
     with suppress(OSError, ValueError):
-        if git := _git_folder(directory):
-            head = (git / "HEAD").read_text().strip()
+        if folders := git_folder(directory):
+            head = (folders[1] / "HEAD").read_text().strip()
             branch = head.removeprefix("ref: refs/heads/") if head.startswith("ref:") else f"detached at {head[:12]}"
     return Situation(date.today().isoformat(), system, directory, branch)
 
@@ -28,10 +27,9 @@ def situation(directory: str) -> Situation:
 def uncommitted_changes(directory: str) -> str | None:
     """`None` if git cannot say so quickly, or only by running a filter that the repository names."""
     with suppress(OSError, ValueError, subprocess.SubprocessError):
-        if not (git := _git_folder(directory)):
+        if not (folders := git_folder(directory)):
             return None
-        shared = git / (git / "commondir").read_text().strip() if (git / "commondir").exists() else git
-        if re.search(rb"(?i)\[\s*(filter|include)|worktreeconfig", (shared / "config").read_bytes()):
+        if re.search(rb"(?i)\[\s*(filter|include)|worktreeconfig", (folders[2] / "config").read_bytes()):
             return None
         command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", "status", "--porcelain"]
         done = subprocess.run(
@@ -45,13 +43,4 @@ def uncommitted_changes(directory: str) -> str | None:
         lines = done.stdout.decode(errors="replace").splitlines()
         more = [f"and {len(lines) - _MOST_CHANGES:,} more"] * (len(lines) > _MOST_CHANGES)
         return "\n".join([*lines[:_MOST_CHANGES], *more])
-    return None
-
-
-def _git_folder(directory: str) -> Path | None:
-    for folder in (Path(directory), *Path(directory).parents):
-        if os.path.isdir(git := folder / ".git"):
-            return git
-        if os.path.isfile(git):  # a worktree or a submodule
-            return folder / git.read_text().removeprefix("gitdir:").strip()
     return None

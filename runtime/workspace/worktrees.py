@@ -1,35 +1,67 @@
-"""Git worktrees for subagents that write in parallel. Work is never deleted."""
+"""Git worktrees for subagents that write in parallel. Work is never deleted, and no secret is copied or committed."""
 
 import os
 import re
-import subprocess
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+
+import msgspec
 
 from ...actors.errors import RefusedError
 from ...actors.messages import WorktreeChanges
+from ...actors.permissions import Permissions
 from ...actors.records import Worktree
 from ..store.files import is_symlink, make_folder, naming
+from .checkpoints.scanning import is_cache
+from .checkpoints.store import Log, digest_of
+from .git import git, git_folder, git_names
+from .permissions.judge import Judge
+from .removing import remove_tree
+
+_GITLINK = "160000"
 
 
-def _git(directory: Path | str, *arguments: str) -> str:
-    # A repository's hooks are its own code, and GIT_DIR and its kin would point the command at another repository.
-    command = ["git", "-C", str(directory), "-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", *arguments]
-    steering = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
-    environment = {name: value for name, value in os.environ.items() if name not in steering}
+class Extras(msgspec.Struct):
+    """What a worktree has beside git's own checkout. It is kept in that worktree's git folder."""
+
+    submodule_files: dict[str, str] = {}
+    """Plain copies, with their digests."""
+    submodules: list[str] = []
+    from_setup: list[str] | None = None
+    """The ignored files that were there when the agent began. `None` until then."""
+
+    @staticmethod
+    def _file(path: Path) -> Path:
+        folders = git_folder(str(path))
+        if folders is None or folders[0] != path:
+            raise RefusedError("MOUNT_FAILED", f"{path} is no longer a git worktree.")
+        return folders[1] / "callboard.json"
+
+    @classmethod
+    def of(cls, path: Path) -> "Extras":
+        with suppress(FileNotFoundError):
+            return msgspec.json.decode(cls._file(path).read_bytes(), type=Extras)
+        return Extras(from_setup=[])
+
+    def save(self, path: Path) -> None:
+        self._file(path).write_bytes(msgspec.json.encode(self))
+
+
+class Opened(msgspec.Struct):
+    worktree: Worktree
+    needs_setup: bool
+    has_agents_changes: bool
+    """An agent has had a hand in the files that it starts from."""
+
+
+def choose(directory: str, name: str, agent: str) -> Worktree:
+    """Nothing is made yet, and the base is found when it is."""
     try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env=environment, timeout=600)
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise RefusedError("MOUNT_FAILED", f"A worktree needs git, which could not be run: {error}") from None
-    if done.returncode:
-        raise RefusedError("MOUNT_FAILED", f"git {arguments[0]} failed: {os.fsdecode(done.stderr).strip()}")
-    return os.fsdecode(done.stdout).removesuffix("\n")
-
-
-def choose(directory: str, start: str, name: str, agent: str) -> Worktree:
-    """A branch from the commit that is checked out in `start`. Nothing is made yet."""
-    try:
-        repository = _git(directory, "rev-parse", "--show-toplevel")
-        base = _git(start, "rev-parse", "--verify", "HEAD")
+        repository = git(directory, "rev-parse", "--show-toplevel")
+        base = git(directory, "rev-parse", "--verify", "HEAD")
     except RefusedError as error:
         message = f"A worktree needs a git repository with a commit, and {directory} is not one ({error.message})"
         raise RefusedError("INVALID_ARGUMENT", message) from None
@@ -37,50 +69,186 @@ def choose(directory: str, start: str, name: str, agent: str) -> Worktree:
     return Worktree(os.path.realpath(repository), f"callboard/{label}-{agent[:8]}", base)
 
 
-def exists(worktree: Worktree, path: Path) -> bool:
-    return (path / ".git").exists() or bool(_git(worktree.repository, "branch", "--list", worktree.branch))
+def is_there(worktree: Worktree, path: Path) -> bool:
+    return (path / ".git").exists() or bool(git(worktree.repository, "branch", "--list", worktree.branch))
 
 
-def check_out(worktree: Worktree, path: Path, inside: str) -> None:
-    _check_out(worktree, path)
-    os.makedirs(path / inside, exist_ok=True)
-
-
-def _check_out(worktree: Worktree, path: Path) -> None:
-    """Make the worktree, or find it as an earlier execution left it."""
+def check_out(worktree: Worktree, path: Path, parent: str, inside: str, permissions: Permissions) -> Opened:
+    """Find it as an earlier execution left it, or make it from the files of the checkout that `parent` is in."""
     for folder in (path.parent.parent, path.parent, path):
         if folder.is_symlink():
             raise is_symlink(folder)
+    if (unfinished := path.with_suffix(".unfinished")).exists():  # its checkout was cut off
+        _remove_folder(worktree, path)
     if (path / ".git").exists():
-        _git(worktree.repository, "worktree", "repair", "--", str(path))  # in case the repository has been moved
-        return
+        git(worktree.repository, "worktree", "repair", "--", str(path))  # in case the repository has been moved
+        return Opened(worktree, Extras.of(path).from_setup is None, True)
+    source = git(parent, "rev-parse", "--show-toplevel")
+    judge = Judge(source, permissions)
+    is_new, by_agents = not is_there(worktree, path), True
+    if is_new:
+        base, uncommitted = _commit_of_files(source, judge)
+        worktree = Worktree(worktree.repository, worktree.branch, base)
+        by_agents = _changed_by_agents(
+            Path(permissions.home), source, parent, uncommitted if source == worktree.repository else None
+        )
     with naming(path):
         make_folder(path)
+        unfinished.touch(0o600)
     # --force lets a folder that the user deleted be made again. It overwrites nothing.
-    if exists(worktree, path):
-        _git(worktree.repository, "worktree", "add", "--force", "--", str(path), worktree.branch)
-    else:
-        _git(worktree.repository, "worktree", "add", "--force", "-b", worktree.branch, "--", str(path), worktree.base)
+    start = ("-b", worktree.branch, "--", str(path), worktree.base) if is_new else ("--", str(path), worktree.branch)
+    git(worktree.repository, "worktree", "add", "--force", "--no-checkout", *start)
+    git(path, "read-tree", "HEAD")
+    tracked = [line.split("\t", 1) for line in git_names(path, "ls-files", "--stage")]
+    git(path, "update-index", "--skip-worktree", "-z", "--stdin", names=(n for _, n in tracked if judge.is_private(n)))
+    git(path, "checkout-index", "--all", "--index")
+    submodules = [name for stage, name in tracked if stage.startswith(_GITLINK)]
+    Extras(dict(_copy_submodules(submodules, source, path, judge)), submodules).save(path)
+    os.makedirs(path / inside, exist_ok=True)
+    unfinished.unlink()
+    return Opened(worktree, True, by_agents)
 
 
-def close(worktree: Worktree, path: Path) -> WorktreeChanges:
-    """Say what changed, and remove the worktree and its branch only if nothing did."""
-    try:
-        ref = f"refs/heads/{worktree.branch}"
-        changed = _git(path, "diff", "--name-only", "--no-ext-diff", "--no-renames", "-z", worktree.base, "--")
-        changed += _git(path, "ls-files", "--others", "--exclude-standard", "-z")
-        commits = int(_git(path, "rev-list", "--count", f"{worktree.base}..HEAD"))
-        unsaved = _git(path, "--no-optional-locks", "status", "--porcelain", "--ignored", "--untracked-files=normal")
-        # The reflog shows commits that were made and then left behind.
-        visited = {*_git(path, "rev-parse", "HEAD", ref).split(), *_git(path, "reflog", "--format=%H").split()}
-        stashed = f" {worktree.branch}:" in _git(path, "stash", "list")
-        if changed or unsaved or stashed or visited != {worktree.base}:
-            files = tuple(sorted(set(changed.split("\0")) - {""}))
-            branch = _git(path, "branch", "--show-current") or _git(path, "rev-parse", "HEAD")  # it may have moved
-            return WorktreeChanges(branch, str(path), files, commits, "It has stashed changes." if stashed else None)
-        _git(worktree.repository, "worktree", "remove", "--", str(path))
-        _git(worktree.repository, "update-ref", "-d", ref, worktree.base)
-    except RefusedError as error:
-        note = f"What changed is not known, because {error.message}"
-        return WorktreeChanges(worktree.branch, str(path), note=note)
+def _commit_of_files(top: str, judge: Judge) -> tuple[str, list[str]]:
+    """HEAD, or a commit on it with the uncommitted changes. The user's own index is left alone."""
+    head = git(top, "rev-parse", "HEAD")
+    if not (names := _to_commit(top, judge)):
+        return head, []
+    with tempfile.TemporaryDirectory() as folder:
+        git(top, "read-tree", head, index=f"{folder}/index")
+        git(
+            top, "update-index", "--add", "--remove", "--replace", "-z", "--stdin", names=names, index=f"{folder}/index"
+        )
+        tree = git(top, "write-tree", index=f"{folder}/index")
+    return git(top, "commit-tree", tree, "-p", head, "-m", "The parent's uncommitted changes"), names
+
+
+def _to_commit(top: Path | str, judge: Judge) -> list[str]:
+    status = git_names(top, "status", "--porcelain", "--no-renames", "--untracked-files=all", "--ignore-submodules=all")
+    names = (line[3:] for line in status if not line.endswith("/"))  # which is a repository of its own
+    return [name for name in names if not (judge.is_private(name) or _is_in_a_cache(top, name))]
+
+
+def _is_in_a_cache(top: Path | str, name: str) -> bool:
+    parts = name.rstrip("/").split("/")
+    return any(is_cache(os.path.join(top, *parts[:end])) for end in range(1, len(parts) + 1))
+
+
+def _changed_by_agents(home: Path, top: str, parent: str, uncommitted: list[str] | None) -> bool:
+    """What the user has committed in their own checkout is theirs. In a worktree, commits are an agent's too."""
+    for directory in {top, parent}:
+        touched = {
+            os.path.relpath(f"{directory}/{each.name}", top) for entry in Log(home, directory).since() for each in entry
+        }
+        if touched if uncommitted is None else touched.intersection(uncommitted):
+            return True
+    return uncommitted is None and git(top, "log", "-1", "--format=%ce") == "callboard@localhost"
+
+
+def _copy_submodules(submodules: list[str], source: str, path: Path, judge: Judge) -> Iterator[tuple[str, str]]:
+    for name in files_of_submodules(submodules, Path(source)):
+        if not judge.is_private(name):
+            (path / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(f"{source}/{name}", path / name, follow_symlinks=False)
+            yield name, digest_of(content_of(path / name) or b"")
+
+
+def files_of_submodules(submodules: list[str], top: Path) -> Iterator[str]:
+    for submodule in submodules:
+        if (top / submodule / ".git").exists():
+            names = git_names(top / submodule, "ls-files", "--cached", "--others", "--exclude-standard")
+        else:  # a copy
+            names = [
+                os.path.relpath(f"{at}/{file}", top / submodule)
+                for at, _, files in os.walk(top / submodule)
+                for file in files
+            ]
+        for name in (f"{submodule}/{each.rstrip('/')}" for each in names):
+            if (top / name).is_dir() and not (top / name).is_symlink():
+                yield from files_of_submodules([name], top)
+            elif os.path.lexists(top / name) and not _is_in_a_cache(top, name):
+                yield name
+
+
+def content_of(path: Path) -> bytes | None:
+    """A symlink's is its target."""
+    if path.is_symlink():
+        return os.readlink(bytes(path))
+    return path.read_bytes() if path.is_file() else None
+
+
+def changed_in_submodules(path: Path) -> list[str]:
+    extras = Extras.of(path)
+    now = {name: digest_of(content_of(path / name) or b"") for name in files_of_submodules(extras.submodules, path)}
+    return sorted(
+        name for name in now.keys() | extras.submodule_files.keys() if now.get(name) != extras.submodule_files.get(name)
+    )
+
+
+def mark_as_set_up(path: Path) -> None:
+    extras = Extras.of(path)
+    extras.from_setup = _unsaved(path)
+    extras.save(path)
+
+
+def _unsaved(path: Path) -> list[str]:
+    status = git_names(path, "status", "--porcelain", "--no-renames", "--ignored", "--untracked-files=normal")
+    return [line[3:] for line in status if not _is_only_caches(path, line[3:])]
+
+
+def _is_only_caches(top: Path, name: str) -> bool:
+    if _is_in_a_cache(top, name):
+        return True
+    return name.endswith("/") and all(
+        _is_only_caches(top, f"{name}{e.name}{'/' * e.is_dir()}") for e in os.scandir(top / name)
+    )
+
+
+def commit_work(path: Path, permissions: Permissions) -> None:
+    if names := _to_commit(path, Judge(str(path), permissions)):
+        from_setup = tuple(Extras.of(path).from_setup or ())
+        names = [
+            name for name in names if not name.startswith(tuple(each for each in from_setup if each.endswith("/")))
+        ]
+        git(path, "read-tree", "-m", "-i", "HEAD")  # what the agent staged may hold a secret
+        git(path, "update-index", "--add", "--remove", "--replace", "-z", "--stdin", names=names)
+        if (tree := git(path, "write-tree")) != git(path, "rev-parse", "HEAD^{tree}"):
+            commit = git(path, "commit-tree", tree, "-p", "HEAD", "-m", "A subagent's work")
+            git(path, "update-ref", "-m", "commit: A subagent's work", "HEAD", commit)
+
+
+def other_work(worktree: Worktree, path: Path) -> str | None:
+    """What removing the worktree would lose, beside the commits that lead to its HEAD."""
+    if unsaved := sorted(set(_unsaved(path)) - set(Extras.of(path).from_setup or ())):
+        return f"It has files that are not committed: {', '.join(unsaved[:10])}."
+    if f" {worktree.branch}:" in git(path, "stash", "list"):
+        return "It has stashed changes."
+    visited = {*git(path, "reflog", "--format=%H").split(), f"refs/heads/{worktree.branch}"}
+    return "It has commits that were left behind." if git(path, "rev-list", "-1", *visited, "--not", "HEAD") else None
+
+
+def close(worktree: Worktree, path: Path, permissions: Permissions | None) -> WorktreeChanges:
+    """With `permissions`, commit its work. Say what changed, and remove it and its branch only if nothing did."""
+    if permissions:
+        commit_work(path, permissions)
+    changed = git_names(path, "diff", "--name-only", "--no-ext-diff", "--no-renames", worktree.base, "HEAD", "--")
+    changed += changed_in_submodules(path)
+    commits, note = int(git(path, "rev-list", "--count", f"{worktree.base}..HEAD")), other_work(worktree, path)
+    if changed or commits or note:
+        branch = git(path, "branch", "--show-current") or git(path, "rev-parse", "HEAD")  # it may have moved
+        return WorktreeChanges(branch, str(path), tuple(sorted(changed)), commits, note)
+    remove(worktree, path)
     return WorktreeChanges(worktree.branch, None)
+
+
+def remove(worktree: Worktree, path: Path) -> None:
+    """Also one whose checkout failed or was cut off."""
+    _remove_folder(worktree, path)
+    git(worktree.repository, "update-ref", "-d", f"refs/heads/{worktree.branch}")
+    path.with_suffix(".unfinished").unlink(missing_ok=True)
+
+
+def _remove_folder(worktree: Worktree, path: Path) -> None:
+    remove_tree(path)
+    with suppress(RefusedError):  # git may never have heard of it
+        git(worktree.repository, "worktree", "remove", "--force", "--force", "--", str(path))

@@ -66,6 +66,13 @@ def files_below(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in sorted(folder.rglob("*")) if path.is_file()}
 
 
+def commit_all(site, *new_files):
+    for name in new_files:
+        site.file(name, "committed")
+    identity = "-c user.name=x -c user.email=x@example.invalid"
+    subprocess.run(f"git init -q && git add . && git {identity} commit -qm x", shell=True, check=True, cwd=site.project)
+
+
 class Site:
     def __init__(self, folder):
         self.folder = folder = folder.resolve()
@@ -87,8 +94,8 @@ class Site:
             "ANTHROPIC_API_KEY": "key-for-anthropic",
         }
 
-    def launch(self, *flags, session=None, cwd=None, **options):
-        command = [CALLBOARD, "serve", "--session", str(session or self.session), *map(str, flags)]
+    def launch(self, *flags, session=None, cwd=None, through=(), **options):
+        command = [*through, CALLBOARD, "serve", "--session", str(session or self.session), *map(str, flags)]
         self.windows.append(Served(command, cwd=cwd or self.project, env=self.env, **options))
         return self.windows[-1]
 

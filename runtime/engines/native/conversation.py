@@ -11,6 +11,7 @@ from pydantic_ai.messages import (
     ModelRequest,
     ModelResponse,
     TextPart,
+    ToolReturnPart,
     UserPromptPart,
     repair_messages,
 )
@@ -90,7 +91,9 @@ class Conversation:
             number, source = metadata.pop(_INPUT, (None, None))
             if to_be_sent or source in (None, "prompt"):
                 message = _one(replace(request, metadata=metadata or None))
-                self._file.append(history.MessageEntry(message, source, self.unsaved_situation))
+                self._file.append(
+                    history.MessageEntry(message, None if source == "check" else source, self.unsaved_situation)
+                )
                 self.unsaved_situation = None
                 if source in ("prompt", "steer"):
                     self._current += _said_in(request)
@@ -103,6 +106,19 @@ class Conversation:
         self.answer = history.answer_after(self.answer, history.outline(message))
         self._file.append(history.MessageEntry(message))
         self._saved_requests = 0
+
+    def keep_interrupted_output(self, output: str) -> None:
+        """As the result of the first command that has none."""
+        self.messages = repair_messages(self.messages)
+        parts = (part for request in _trailing_requests(self.messages) for part in request.parts)
+        for part in parts:
+            if (
+                isinstance(part, ToolReturnPart)
+                and part.tool_name in ("bash", "run_code")
+                and part.outcome == "interrupted"
+            ):
+                part.content = output
+                return
 
     def save_partial_text(self, text: str) -> None:
         if text.strip():

@@ -40,7 +40,6 @@ from .requests.faults import BrokenStreamError, StalledError
 from .requests.fitting import Fitting
 from .requests.steady_model import SteadyModel
 from .skills import Skills
-from .tools import without_provider_keys
 
 logger = logging.getLogger(__name__)
 
@@ -70,12 +69,11 @@ class NativeEngine:
     _settings: ModelSettings
 
     def __init__(
-        self, mount: Mount, link: Link, environment: dict[str, str], build: Callable[[str], Model] = build_model
+        self, mount: Mount, link: Link, workspace: Workspace, build: Callable[[str], Model] = build_model
     ) -> None:
         self._mount, self._link, self._build = mount, link, build
-        self._environment = without_provider_keys(environment) | {"PWD": mount.directory}
-        self._workspace = Workspace(mount.directory, mount.permissions)
-        self._shell = LocalWorkspaceBackend(mount.directory, env=self._environment)
+        self._workspace, self._environment = workspace, workspace.shell.variables
+        self._for_extensions = LocalWorkspaceBackend(mount.directory, env=self._environment)
         self._meter = Meter(mount, link)
         self._skills = Skills(mount.services, self._workspace.judge, link)
         self._usage, self._counted = RunUsage(), Usage()
@@ -171,8 +169,8 @@ class NativeEngine:
     async def take(self, given: Input) -> None:
         if given.source == "note":
             self._notes.append(given)
-        elif given.source == "report":
-            self._reports_taken += 1
+        elif given.source in ("report", "check"):
+            self._reports_taken += given.source == "report"
             self._queue(given)
         elif given.source == "steer":
             self._link.send(SteerAnswer(given.number, await self._steer(given)))
@@ -257,7 +255,7 @@ class NativeEngine:
                 message_history=conversation.messages,
                 usage=self._usage,
                 usage_limits=UsageLimits(request_limit=None),
-                workspace=self._shell,
+                workspace=self._for_extensions,
                 deps=self._workspace,
             ) as run:
                 self._run = run
@@ -277,6 +275,8 @@ class NativeEngine:
             ended, self._run = self._run, None
             if ended:
                 conversation.messages = ended.all_messages()
+                if output := self._workspace.shell.interrupted:
+                    conversation.keep_interrupted_output(output)
                 conversation.save_requests(conversation.messages, to_be_sent=False)
                 conversation.save_partial_text(unfinished)
         assert run.result and response

@@ -16,7 +16,9 @@ from ....actors.errors import describe
 from ....actors.model_text import shortened
 from ....actors.policy import BUILT_IN_TOOLS, DELEGATE, SKILLS
 from ...workspace.directory import WorkspaceError
+from ...workspace.permissions.judge import Verdict
 from ...workspace.workspace import Workspace
+from ..approvals import refusal_of
 from ..engine import Link
 from . import skills
 
@@ -65,15 +67,16 @@ class Guard(AbstractCapability[Workspace]):
         name, judge = call.tool_name, ctx.deps.judge
         tool = self.real_names.get(name, name)
         refusal = None if name in self.already_judged else judge.role_refusal(tool, name)
-        verdict = refusal or judge.call(*_as_rules_name_it(tool, args), shown_as=name)
-        if verdict.effect == "deny":
-            raise ToolFailed(encodable(f"Not run, because {verdict.because}."))
+        if tool == "bash" and not refusal:
+            verdict, args = await _judge_command(ctx.deps, args)
+        else:
+            verdict = refusal or judge.call(*_as_rules_name_it(tool, args), shown_as=name)
         if verdict.name:
             args = args | {"path": verdict.name}
-        if verdict.effect == "ask":
-            decision = await self.link.open_dialog(verdict.dialog(_title(tool, args), ctx.deps.directory.top))
-            if decision.value is not True:
-                raise ToolFailed(f"Not run: this call needs approval because {verdict.because}, and {decision.why}.")
+        if verdict.effect != "allow" and (
+            why := await refusal_of(verdict, _title(tool, args), ctx.deps.directory.top, self.link)
+        ):
+            raise ToolFailed(encodable(why))
         return args
 
     async def after_tool_execute(
@@ -88,6 +91,17 @@ class Guard(AbstractCapability[Workspace]):
     ) -> Any:
         """A broken tool is the model's problem, and does not end its run."""
         raise ToolFailed(encodable(str(error) if isinstance(error, WorkspaceError) else describe(error)))
+
+
+async def _judge_command(workspace: Workspace, args: dict[str, Any]) -> tuple[Verdict, dict[str, Any]]:
+    """The tool leaves the sandbox exactly when the arguments that this returns say so."""
+    reason, command = args.get("outside_sandbox"), args["command"]
+    if str(reason).lower() in ("none", "null", "false", ""):  # models fill in what they do not want
+        confined = await workspace.shell.can_confine()
+        return workspace.judge.command(command, confined=confined), args | {"outside_sandbox": not confined}
+    if workspace.judge.approve != "auto":
+        return workspace.judge.command(command, confined=False), args
+    return workspace.judge.leaving_sandbox(command, str(reason)), args
 
 
 def _bounded(result: Any) -> Any:
@@ -109,7 +123,7 @@ def _as_rules_name_it(tool: str, args: dict[str, Any]) -> tuple[str, str | None]
         return tool, str(args.get("agent_type") or "general").strip()
     if tool in skills.TOOLS:
         return SKILLS, str(args.get("skill") or args.get("id")).removeprefix(skills.ID_PREFIX)
-    return tool, args.get("command" if tool == "bash" else "path") if tool in BUILT_IN_TOOLS else None
+    return tool, args.get("path") if tool in BUILT_IN_TOOLS else None
 
 
 def _title(tool: str, args: dict[str, Any]) -> str:

@@ -8,6 +8,7 @@ from ....actors.worker_messages import Forecast, Mount
 from ..kinds import EngineKind
 
 if TYPE_CHECKING:
+    from ...workspace.workspace import Workspace
     from ..engine import Engine, Link
 
 
@@ -16,11 +17,11 @@ def _keep_library_quiet() -> None:
     os.environ["PYDANTIC_AI_NO_VERSION_CHECK"] = os.environ["PYDANTIC_AI_NO_BANNER"] = "1"
 
 
-def _make(mount: Mount, link: "Link", environment: dict[str, str], _lock: int) -> "Engine":
+def _make(mount: Mount, link: "Link", workspace: "Workspace", *_: object) -> "Engine":
     _keep_library_quiet()
     from .engine import NativeEngine
 
-    return NativeEngine(mount, link, environment)
+    return NativeEngine(mount, link, workspace)
 
 
 def _preload(forecast: Forecast, scratch: str) -> None:

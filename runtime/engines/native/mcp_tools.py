@@ -85,7 +85,7 @@ def _tool(name: str, listed: types.Tool, connection: Connection) -> Tool[Any]:
         return ["\n".join(texts) or "(see the attachment)", *media] if media else "\n".join(texts) or "(no output)"
 
     tool: Tool[Any] = Tool.from_schema(call, name, listed.description, fit_for_providers(listed.input_schema))
-    tool.strict = False
+    tool.strict, tool.sequential = False, not (listed.annotations and listed.annotations.read_only_hint)
     return tool
 
 

@@ -15,7 +15,8 @@ from ....actors.codec import encode
 from ....actors.errors import RefusedError
 from ....actors.permissions import Permissions
 from ....actors.policy import ToolPolicy
-from ....actors.worker_messages import Forecast, FromWorker, Input, ModelChoice, Mount, RunEnded, Services
+from ....actors.worker_messages import Forecast, FromWorker, Input, Journal, ModelChoice, Mount, RunEnded, Services
+from ...workspace.workspace import Workspace
 from ..engine import Link
 from .assembly import code_mode
 from .chat_streams import TidyingClient
@@ -128,8 +129,11 @@ async def perform() -> RunEnded:
             max_turns=1,
             stall_timeout_s=10,
             metered=False,
+            journal=Journal(history.name, "rehearsal"),
         )
-        engine = NativeEngine(mount, Link(listen), {}, _model_in_memory)
+        engine = NativeEngine(
+            mount, Link(listen), Workspace("/", mount.permissions, mount.journal, {}, print), _model_in_memory
+        )
         await engine.mount()
         await engine.take(Input(1, "prompt", "Rehearse."))
         await settled

@@ -40,6 +40,9 @@ def _next_step(messages: list[ModelMessage]) -> Step:
             return "subagent", {"name": "lister", "prompt": "List the top level.", "agent_type": "explore"}
         reports = [text.partition("\n\n")[2] for text in later if text.startswith(REPORT_TAG)]
         return f"My own subagent reports: {reports[0]}" if reports else "Waiting for my subagent."
+    if task.startswith("Write"):
+        _, content, _, path = task.split()
+        return results[0] if results else ("write", {"path": path, "content": f"{content}\n"})
     if task.startswith("Watch"):
         return f"I looked {len(results)} time(s), then read: {later[-1]!r}" if later else ("ls", {})
     return _list(results[0]) if results else ("ls", {})

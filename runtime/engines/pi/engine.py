@@ -13,11 +13,12 @@ from ....actors import briefing
 from ....actors.errors import Error, RefusedError, error_of
 from ....actors.lifecycle import PULSES_PER_STALL
 from ....actors.messages import Notice, Usage
-from ....actors.policy import ToolPolicy
+from ....actors.policy import WRITING_TOOLS, ToolPolicy
 from ....actors.worker_messages import Input, ModelChoice, Mount, Read, RunBegan, SteerAnswer
 from ...store import history
 from ...store.files import naming, open_private
 from ...workspace.situation import situation
+from ...workspace.workspace import Workspace
 from .. import endings
 from ..engine import Link
 from ..meter import Meter, Stop
@@ -32,7 +33,8 @@ _START_PATIENCE_S = 10.0
 
 
 class PiEngine:
-    def __init__(self, mount: Mount, link: Link, environment: dict[str, str], lock: int) -> None:
+    def __init__(self, mount: Mount, link: Link, workspace: Workspace, environment: dict[str, str], lock: int) -> None:
+        self._workspace = workspace
         self._mount, self._link, self._environment, self._lock = mount, link, environment, lock
         self._policy = flags.policy_in_pi(mount)
         self._pi = PiProcess(self)
@@ -62,6 +64,8 @@ class PiEngine:
             history.cut_torn_line(self._history)
         command = [*program.command(self._environment), *flags.for_mount(mount, has_messages=has_messages)]
         await self._pi.start(command, self._environment | {"PWD": mount.directory}, self._lock)
+        if any(map(mount.permissions.policy.permits, (*WRITING_TOOLS, "bash"))):  # while Pi starts
+            await self._workspace.shell.watch_everything()
         try:
             state = (await self._pi.command("get_state"))["data"]
             self._dialogs.pi_is_listening.set()
@@ -93,7 +97,7 @@ class PiEngine:
     async def take(self, given: Input) -> None:
         if given.source == "note":
             self._unread.note, self._note = given.number, given.text
-        elif given.source == "report":
+        elif given.source in ("report", "check"):
             self._unread.reports.append(given.number)
             self._pi.tell_extension({"type": "report", "text": given.text})
         elif given.source == "steer":

@@ -9,13 +9,14 @@ from ..kinds import EngineKind
 from .history import PI_FORMAT
 
 if TYPE_CHECKING:
+    from ...workspace.workspace import Workspace
     from ..engine import Engine, Link
 
 
-def _make(mount: Mount, link: "Link", environment: dict[str, str], lock: int) -> "Engine":
+def _make(mount: Mount, link: "Link", workspace: "Workspace", environment: dict[str, str], lock: int) -> "Engine":
     from .engine import PiEngine
 
-    return PiEngine(mount, link, environment, lock)
+    return PiEngine(mount, link, workspace, environment, lock)
 
 
 def _preload(*_: object) -> None:

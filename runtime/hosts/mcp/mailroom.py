@@ -16,6 +16,7 @@ class Mailroom:
     def __init__(self) -> None:
         self.reports: deque[str] = deque()
         self.dialog: tuple[Dialog, asyncio.Future[bool | str | None]] | None = None
+        self.receipts: dict[str, str] = {}
         self.activity = ""
         self.news: list[str] = []
         self._notices: deque[str] = deque(maxlen=10)
@@ -24,7 +25,8 @@ class Mailroom:
 
     def receive(self, event: Event) -> None:
         match event:
-            case Report(text=text):
+            case Report(text=text, receipt=receipt):
+                self.receipts[text] = receipt
                 self.reports.append(text)
             case Notice(message):
                 self._notices.append(clip(message, 1000))

@@ -60,7 +60,12 @@ class Host:
             if self._window is None:
                 capabilities = context.session.client_capabilities
                 on_dialog = self.mailroom.put_to_user if capabilities and capabilities.elicitation is not None else None
-                window = AsyncWindow(**self._options.for_client(), on_event=self.mailroom.receive, on_dialog=on_dialog)
+                window = AsyncWindow(
+                    **self._options.for_client(),
+                    holds_reports=True,
+                    on_event=self.mailroom.receive,
+                    on_dialog=on_dialog,
+                )
                 self._window = await window.__aenter__()
                 self._watcher = asyncio.create_task(self._watch(window))
             return self._window
@@ -99,8 +104,7 @@ class Host:
                 raise RefusedError("INVALID_ARGUMENT", "A subagent delegates with its own tools.")
             window = await self._open(context)
             with suppress(RefusedError):  # a damaged store is for the call itself to report
-                if isinstance(news := await window.ask(ReadNews()), News) and news.text:
-                    self.mailroom.news.append(news.text)
+                await self._fetch_news(window)
             if call.name == model_tools.WAIT.name:
                 return await self._wait(context, call)
             if call.name == model_tools.STATUS.name:
@@ -110,6 +114,10 @@ class Host:
             return self._result(model_tools.for_waiting(result.text), failed=result.code is not None)
         except RefusedError as refusal:
             return self._result(str(refusal), failed=True)
+
+    async def _fetch_news(self, window: AsyncWindow, delivered: tuple[str, ...] = ()) -> None:
+        if isinstance(news := await window.ask(ReadNews(delivered)), News) and news.text:
+            self.mailroom.news.append(news.text)
 
     async def _running(self) -> set[str]:
         running = self._window.running() if self._window else set()
@@ -149,6 +157,11 @@ class Host:
                 break
         running = await self._running()
         reports = mailroom.take_reports(str(context.request_id))
+        if self._window and (
+            receipts := tuple(mailroom.receipts.pop(each) for each in reports if each in mailroom.receipts)
+        ):
+            with suppress(RefusedError):
+                await self._fetch_news(self._window, receipts)
         return self._result(*reports, model_tools.after_waiting(running, len(mailroom.reports)))
 
     async def _elicit(self, context: Context) -> None:

@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import islice
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -19,7 +20,7 @@ from ....actors.permissions import Effect, Permissions, Rule
 from ....actors.policy import READING_TOOLS, WRITING_TOOLS, matches
 from . import command_lines, command_patterns, path_patterns, secrets
 from .command_lines import CommandLine, Glob
-from .places import Places, is_within
+from .places import Places, is_protected_name, is_within
 
 _FILE_TOOLS = (*READING_TOOLS, *WRITING_TOOLS)
 _OPEN_NO_FILE = ("echo", "printf", "ls", "test", "stat", "cd")
@@ -49,12 +50,14 @@ class Obstacle(Struct, frozen=True):
     hides_name: bool = False
 
 
+_CONFINED = Verdict("allow", "it runs in the sandbox")
 _FREE = Verdict("allow", "it needs no approval")
 
 
 class Judge:
     def __init__(self, directory: str, permissions: Permissions) -> None:
         self._permissions, self.places = permissions, Places(directory, permissions)
+        self.approve = permissions.approve
         self._rules = permissions.rules_in_force
         self._path_pattern = cache(self._compile)
 
@@ -67,7 +70,7 @@ class Judge:
         if tool in _FILE_TOOLS:
             return self._file_call(tool, subject or ".")
         if tool == "bash":
-            return self._command_line(subject or "")
+            return self.command(subject or "", confined=False)
         about_it = (
             rule for rule in self._rules if matches(tool, (rule.tool,)) or matches(shown_as or tool, (rule.tool,))
         )
@@ -131,6 +134,8 @@ class Judge:
         if "\0" in path:
             return Verdict("deny", "a path cannot have a NUL character")
         spelled, real = places.resolve(os.path.expanduser(path) if path.startswith("~/") else path)
+        if places.is_lent(real) and tool in READING_TOOLS:
+            return replace(self._path(tool, spelled, real), name=real)
         if not is_within(real, places.top):
             return Verdict("deny", f"{path} is outside your directory, {places.top}, and file tools work only in it")
         if places.is_in_store(real):
@@ -174,12 +179,12 @@ class Judge:
 
         A search asks nothing. It has the approval that its own start was given, and no other.
         """
-        places, start = self.places, os.path.normpath(f"{self.places.top}/{start}")
+        places, start = self.places, os.path.normpath(os.path.join(self.places.top, start))
         covered = self._rules_for_path(tool, start, start)
         start_is_private = self._why_private(start, start, secrets.is_secret)
 
         def judged(name: str, is_link: bool) -> tuple[str, Obstacle | None]:
-            spelled = real = f"{places.top.rstrip('/')}/{name}"
+            spelled = real = name if name.startswith("/") else f"{places.top.rstrip('/')}/{name}"
             if is_link:
                 if not is_within(real := os.path.realpath(spelled), places.top):
                     return name, Obstacle("leads outside your directory")
@@ -208,10 +213,64 @@ class Judge:
         path = os.path.join(self.places.top, name)
         return _obstacle(_SECRET, self._rules_for_path(tool, path, path))
 
+    # What the sandbox, worktrees and diffs must keep from, by names from the agent's directory
+
+    def access(self, name: str) -> Literal["open", "needs approval", "never written"]:
+        path = f"{self.places.top}/{name}"
+        if path in (self._permissions.session_file, self._permissions.home) or is_protected_name(
+            name.rpartition("/")[2]
+        ):
+            return "never written"
+        effects = (
+            {rule.effect for rule in self._rules_for_path("edit", path, path) if rule.scope} if self._rules else ()
+        )
+        return "never written" if "deny" in effects else "needs approval" if "ask" in effects else "open"
+
+    def is_private(self, name: str, *, holds_a_key: bool | None = None) -> bool:
+        """Secret, or closed to reading by a rule. Without `holds_a_key`, the file is opened to find that out."""
+        path = f"{self.places.top}/{name}"
+        if path in (self._permissions.session_file, self._permissions.home):
+            return True
+        rules = self._rules_for_path("read", path, path) if self._rules else []
+        if any(rule.effect != "allow" and rule.scope for rule in rules):
+            return True
+        is_secret = holds_a_key or ((holds_a_key is None or secrets.has_secret_name(path)) and secrets.is_secret(path))
+        return bool(is_secret and _obstacle(_SECRET, rules))
+
+    def restricted_outside(self) -> Iterator[str]:
+        """The existing paths that rules with an absolute scope close to reading."""
+        for rule in self._rules:
+            if rule.effect != "allow" and rule.scope and rule.tool == "read" and rule.scope.startswith(("/", "~")):
+                pattern = os.path.expanduser("/" + rule.scope.lstrip("/") if rule.scope[0] == "/" else rule.scope)
+                if not pattern.startswith(("/*", f"{os.path.expanduser('~')}/**")):  # which would walk the whole disk
+                    yield from islice(
+                        glob.iglob(pattern.removesuffix("/**"), recursive=True, include_hidden=True), 1000
+                    )
+
     # Commands
 
-    def _command_line(self, text: str) -> Verdict:
-        line, rules = command_lines.parse(text), [rule for rule in self._rules if matches("bash", (rule.tool,))]
+    def command(self, text: str, *, confined: bool) -> Verdict:
+        """In the sandbox, mounts keep it from files, and it needs no approval."""
+        return self._command_line(
+            text, [rule for rule in self._rules if matches("bash", (rule.tool,))], confined=confined
+        )
+
+    def leaving_sandbox(self, text: str, reason: str, *, by_rules: bool = True) -> Verdict:
+        """What the user once allowed another program was not a decision about this sandbox."""
+        rules = (rule for rule in self._rules if matches("bash", (rule.tool,)))
+        own = [rule for rule in rules if rule.effect != "allow" or (by_rules and not rule.imported)]
+        verdict = self._command_line(text, own, confined=False)
+        is_plain_question = verdict.effect == "ask" and not verdict.by_rule
+        return (
+            replace(verdict, because=f"it would run outside the sandbox: {reason[:500]}")
+            if is_plain_question
+            else verdict
+        )
+
+    def _command_line(self, text: str, rules: list[Rule], *, confined: bool) -> Verdict:
+        if confined and all(rule.effect == "allow" for rule in rules):
+            return _CONFINED
+        line = command_lines.parse(text)
         certain, possible = [], []
         for rule in (rule for rule in rules if rule.effect != "allow"):
             answers = {command_patterns.restricts(rule.scope or "", each) for each in (*line.commands, *line.wrapped)}
@@ -219,6 +278,8 @@ class Judge:
                 certain.append(rule)
             elif "maybe" in answers or not line.is_readable:
                 possible.append(rule)
+        if confined:
+            return self._restriction(certain) or self._restriction(possible, certain=False) or _CONFINED
         on_files = [self._path(tool, *paths) for tool, paths in self._files_named(line)]
         if not line.is_plain:  # a path may be put together as it runs, from any word of the text
             words = {word.lstrip("/") for word in re.findall(r"[\w.@/-]+", re.sub(r"\$\w+", " ", text))}

@@ -16,6 +16,8 @@ def is_within(path: str, folder: str) -> bool:
 
 
 def is_protected_name(name: str) -> bool:
+    if not name.startswith("."):
+        return False
     if name.startswith(".env") and secrets.is_template(name):
         return False
     return any(fnmatchcase(name.casefold(), pattern) for pattern in NEVER_WRITTEN)
@@ -41,12 +43,21 @@ class Places:
         return path
 
     def is_in_store(self, real: str) -> bool:
-        """An agent's own worktree is the one part of Callboard's home that it may use."""
-        return is_within(real, self._permissions.home) and self.in_main_checkout(real) == real
+        """Apart from the agent's own worktree, and what it is given to read."""
+        return (
+            is_within(real, self._permissions.home) and self.in_main_checkout(real) == real and not self.is_lent(real)
+        )
+
+    def is_lent(self, real: str) -> bool:
+        return not is_within(real, self.top) and any(is_within(real, each) for each in self._permissions.readable)
 
     def is_dotfile(self, real: str) -> bool:
         """Of the user's home folder."""
-        return real.startswith(f"{self._user_home}/.") and (self._holds_dotfiles or not is_within(real, self.top))
+        return (
+            real.startswith(f"{self._user_home}/.")
+            and not self.is_lent(real)
+            and (self._holds_dotfiles or not is_within(real, self.top))
+        )
 
     def is_protected(self, path: str) -> bool:
         if path == self._permissions.session_file:
@@ -54,5 +65,8 @@ class Places:
         if is_within(path, self.top) and any(map(is_protected_name, os.path.relpath(path, self.top).split("/"))):
             return True
         # A protected name may be a symlink to a harmless-looking place.
+        return any(is_within(path, target) for target in self.protected_targets())
+
+    def protected_targets(self) -> list[str]:
         links = (each for each in Path(self.top).glob(".*") if is_protected_name(each.name) and each.is_symlink())
-        return any(is_within(path, os.path.realpath(link)) for link in links)
+        return [os.path.realpath(link) for link in links]

@@ -1,0 +1,20 @@
+"""Carrying out a verdict: asking the user where it says so, and noting each call that is refused."""
+
+from ...actors.messages import Denied
+from ...actors.model_text import clip
+from ..workspace.permissions.judge import Verdict
+from .engine import Link
+
+
+async def refusal_of(verdict: Verdict, title: str, directory: str, link: Link) -> str | None:
+    """Why the call is not run, if it is not."""
+    if verdict.effect == "allow":
+        return None
+    why = f"because {verdict.because}"
+    if verdict.effect == "ask":
+        decision = await link.open_dialog(verdict.dialog(title, directory))
+        if decision.value is True:
+            return None
+        why = f"because it needs approval ({verdict.because.removeprefix('of ')}), and {decision.why}"
+    link.send(Denied((), clip(title, 2000), why))
+    return f"Not run, {why}."

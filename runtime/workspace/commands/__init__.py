@@ -1,0 +1,1 @@
+"""Running commands: in the sandbox, or as the user."""
