@@ -148,6 +148,8 @@ def test_a_models_tool_arguments(tool):
         fields = dict(valid)
         kinds = {"subagent": "create", "ask_subagent": "ask", "stop_subagent": "stop", "subagent_result": "result"}
         fields["type"] = "steer" if fields.pop("isSteer", False) else kinds.get(tool.name, "merge")
+        if fields["type"] == "steer":
+            fields.pop("check", None)
         if fields.pop("diff", False):
             fields = {"type": "diff", "name": fields["name"]}
         if "agent_type" in fields:
@@ -158,6 +160,14 @@ def test_a_models_tool_arguments(tool):
         assert read(unwanted | valid | quoted) == request
 
     def read(arguments):
+        if (
+            arguments.get("isSteer") in (True, "true")
+            and isinstance(arguments.get("check"), str)
+            and arguments["check"]
+        ):
+            with pytest.raises(RefusedError, match="INVALID_ARGUMENT"):
+                request_for(CallTool(tool.name, arguments, id=7))
+            arguments = arguments | {"check": None}
         return request_for(CallTool(tool.name, arguments, id=7))
 
     fuzz(tool.parameters, read, check)

@@ -29,6 +29,8 @@ def check_demo(site, **options):
         "then read: 'That is enough.'",
         "victim failed: WORKER_DIED",
         "victim completed",
+        "before the merge: 'hello\\n'\n   after the merge: 'welcome\\n'",
+        "before the undo: 'oops\\n'\n   after the undo: 'welcome\\n'",
     ):
         assert line in done.stdout
     assert files_below(site.folder) == before

@@ -42,7 +42,8 @@ def _next_step(messages: list[ModelMessage]) -> Step:
         return f"My own subagent reports: {reports[0]}" if reports else "Waiting for my subagent."
     if task.startswith("Write"):
         _, content, _, path = task.split()
-        return results[0] if results else ("write", {"path": path, "content": f"{content}\n"})
+        steps: list[Step] = [("read", {"path": path}), ("write", {"path": path, "content": f"{content}\n"})]
+        return [*steps, *results[1:]][len(results)]
     if task.startswith("Watch"):
         return f"I looked {len(results)} time(s), then read: {later[-1]!r}" if later else ("ls", {})
     return _list(results[0]) if results else ("ls", {})
