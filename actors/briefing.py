@@ -1,5 +1,7 @@
 """What every agent is told about its place and about how to work."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct
 
 from .model_text import NOTE_TAG
@@ -56,11 +58,16 @@ class Situation(Struct, frozen=True):
         return "\n".join(lines)
 
 
+def tools_not_here(names: Iterable[str]) -> str:
+    return f"These tools are not available in this window: {', '.join(names)}. Do without them, or say what you needed."
+
+
 def in_worktree(repository: str, setup: str | None) -> str:
     return (
         f"Your directory is in a git worktree of your own: a copy of {repository} with your parent's uncommitted "
         "changes, which are the latest commit if there were any, and without ignored files or secrets. Use paths from "
-        "your own directory. Your work is committed for you when you finish, and your parent merges it."
+        "your own directory. In the sandbox, that checkout's .venv and node_modules can be used, and run your own "
+        "code. Your work is committed for you when you finish, and your parent merges it."
     ) + (f" The worktree was prepared with `{setup}`." if setup else "")
 
 

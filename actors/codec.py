@@ -8,7 +8,19 @@ import msgspec
 from msgspec.structs import replace
 
 from .errors import RefusedError
-from .messages import MAX_NAME_CHARS, MAX_PROMPT_BYTES, Addressed, Diff, Request, RequestId, Say, Steer, Undo, Work
+from .messages import (
+    MAX_NAME_CHARS,
+    MAX_PROMPT_BYTES,
+    Addressed,
+    Create,
+    Diff,
+    Request,
+    RequestId,
+    Say,
+    Steer,
+    Undo,
+    Work,
+)
 from .worker_messages import Call
 
 UNREADABLE = (ValueError, RecursionError)
@@ -66,6 +78,8 @@ def checked(request: Request | Call) -> Request | Call:
             raise RefusedError("INVALID_ARGUMENT", "The prompt is empty.")
         if (size := len(request.prompt.encode())) > MAX_PROMPT_BYTES:
             raise RefusedError("INVALID_ARGUMENT", f"The prompt has {size:,} bytes; the limit is 4 MiB.")
+    if isinstance(request, Create) and len((request.instructions or "").encode()) > MAX_PROMPT_BYTES:
+        raise RefusedError("INVALID_ARGUMENT", "The instructions are over the limit of 4 MiB.")
     if isinstance(request, Addressed | Diff | Undo) and request.name is not None:
         name = request.name.strip()
         if not 0 < len(name) <= MAX_NAME_CHARS:

@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from . import resuming
 from .errors import RefusedError
 from .mailbox import Ref
 from .messages import Ask, Create, Tree
@@ -29,7 +30,7 @@ class Executions:
         self._by_name: dict[tuple[str, str], Execution] = {}
         self.by_actor: dict[Ref, Execution] = {}
         self.under_review: set[tuple[str, str | None]] = set()
-        """The subagents whose changes are being undone or merged, which keeps them busy too."""
+        """The subagents that an undo, a merge or a removal keeps busy."""
 
     def __iter__(self) -> Iterator[Execution]:
         return iter(list(self.by_actor.values()))
@@ -65,12 +66,18 @@ class Executions:
         record = self.cycle.owners.get(caller.id, {}).get(name)
         return record and as_shown(record, live=(caller.id, name) in self._by_name)
 
-    def admit(self, request: Create | Ask, envelope: Envelope, snapshot: Snapshot) -> Assignment:
-        """Judge name, depth, role, busy state and the live limit, in that order."""
+    def admit(self, request: Create | Ask, envelope: Envelope, snapshot: Snapshot) -> Assignment | None:
+        """Judge name, depth, role, busy state and the live limit, in that order. `None` if it has a saved report."""
         caller, name, limits = self.caller(envelope), request.name, snapshot.limits
         busy = (caller.id, name) in self._by_name or (caller.id, name) in self.under_review
+        resumed = resuming.fingerprint(request, snapshot) if resuming.resumes(envelope) else None
+        if resumed and not busy and self._store.has_report(name, resumed):  # saved since it was looked for
+            return None
         if isinstance(request, Create) and (busy or self._find(caller, name)):
-            raise RefusedError("SUBAGENT_NAME_EXISTS", f"There is a subagent {name!r} already.")
+            if not resumed or resumed != self._created_by(caller, name):
+                why = ", made by a request with another prompt, role, schema or option" * bool(resumed)
+                raise RefusedError("SUBAGENT_NAME_EXISTS", f"There is a subagent {name!r} already{why}.")
+            request = resuming.as_ask(request)
         if isinstance(request, Ask):
             self.running(caller, name)
         if len(caller.path) >= limits.max_depth:
@@ -86,9 +93,25 @@ class Executions:
             basis = self.child(caller, name)
             identity, delegates = basis.id, basis.delegates or basis.has_children
         self._refuse_if_full(caller, limits.max_live_agents, self._room_for_children(delegates) * request.leave_room)
+        by_host, parents_mount = envelope.sender is None, envelope.plan.mount if envelope.plan else None
+        fingerprint = resumed or (None if envelope.by_model else resuming.fingerprint(request, snapshot))
         return Assignment(
-            request, identity, basis, caller, snapshot, envelope.by_model, envelope.sender is None, delegates
+            request,
+            identity,
+            basis,
+            caller,
+            snapshot,
+            envelope.by_model,
+            by_host,
+            delegates,
+            parents_mount,
+            fingerprint,
         )
+
+    def _created_by(self, caller: Caller, name: str) -> str | None:
+        if (execution := self._by_name.get((caller.id, name))) and isinstance(execution.assignment.request, Create):
+            return execution.assignment.fingerprint
+        return self.child(caller, name).created_by
 
     def reserve_for_review(self, caller: Caller, name: str | None) -> Record | None:
         """Without a name, it is the root's last turn, whose descendants may be any subagent."""

@@ -26,8 +26,11 @@ from .messages import (
     Say,
     Steer,
     Steered,
+    Streamed,
     Submitted,
     Text,
+    ToolCalled,
+    ToolReturned,
     Usage,
     Work,
 )
@@ -148,7 +151,7 @@ class Act(Enum):
     ANNOUNCE_ENDING = auto()
 
 
-ToSupervisor = Call | Progress | Notice | Text | Spent | Launched
+ToSupervisor = Call | Progress | Notice | Streamed | Spent | Launched
 Effect = Start | Send | Respond | SetTimer | Acknowledge | Act | ToSupervisor
 Effects = Iterator[Effect]
 
@@ -270,8 +273,8 @@ class Lifecycle:
                 yield from self._run_ended(message)
             case Notice(text):
                 yield Notice(f"{'/'.join(self.path)}: {text}" if self.path else text)
-            case Text():
-                yield message
+            case Text() | ToolCalled() | ToolReturned():
+                yield replace(message, path=self.path, request=self.plan.as_caller.stream)
             case Pulse():
                 pass
             case OpenDialog(dialog):
@@ -312,14 +315,16 @@ class Lifecycle:
 
     def _hand_over(self) -> Effects:
         self.phase, self.submitted = Phase.RUNNING, True
-        if news := self.plan.news:
-            yield from self._give("note", news.text, news.receipts)
+        news = self.plan.news
+        if note := "\n\n".join(filter(None, [news.text if news else None, self.plan.note])):
+            yield from self._give("note", note, news.receipts if news else ())
+        if news:
             yield from self._from_worker(Notice(news.for_user))
         if self._opener:
             request = self._opener.request
             assert isinstance(request, Work | Say)
             yield Respond(self._opener, Submitted(self.path[-1] if self.path else ""))
-            yield from self._give("prompt", request.prompt)
+            yield from self._give("prompt", self.plan.prompt or request.prompt)
         for reported in self._early_reports:
             yield from self._take_report(reported)
         if seconds := self.plan.mount.timeout_s:
@@ -461,7 +466,7 @@ class Lifecycle:
         self.phase, self.ending = Phase.DISPOSING, ending
         yield Act.CANCEL_TIMERS
         if self.submitted:
-            yield from (Send(Dispose()), SetTimer("grace", GRACE_S, Act.KILL))
+            yield from (Send(Dispose(ending.outcome)), SetTimer("grace", GRACE_S, Act.KILL))
         else:  # it has written nothing, so there is nothing to wait for
             yield from (Act.KILL, Act.INTERRUPT_ERRAND)
         yield Act.ANNOUNCE_ENDING

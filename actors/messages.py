@@ -1,7 +1,8 @@
 """What a host and its window say to each other. The same types serve Python and the wire."""
 
 import re
-from typing import Annotated, Any, Literal
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, TypeVar
 
 from msgspec import Meta, Struct
 
@@ -25,6 +26,17 @@ Seconds = Annotated[float, Meta(gt=0, le=10**9)]
 Word = Annotated[str, Meta(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
 EngineName = Word
 DEFAULT_ENGINE = "native"
+SCRIPTED_MODEL = "scripted:host"
+"""A model whose replies come from the host, as the results of a function with this name."""
+JUDGE_OUTPUT = "judge:output"
+"""The function that a request with `judge_output` calls."""
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    Output = typing_extensions.TypeVar("Output", default=Any)
+else:
+    Output = TypeVar("Output")
 
 
 def _snake_case(name: str) -> str:
@@ -63,6 +75,13 @@ class Work(Addressed, frozen=True, kw_only=True):
     """A command that must pass before the report is `completed`."""
     leave_room: bool = False
     """Count one more slot as taken for each running subagent that may want a child, as a batch does."""
+    resume: bool = False
+    """If this very request has been made before, give its saved report, or have its subagent go on with it."""
+    stream: bool = False
+    """Send its text, tool calls and results as events, and those of its descendants."""
+    judge_output: bool = False
+    """Let the host refuse a structured result that fits the schema, so that the model tries again."""
+    traceparent: Word | None = None
 
 
 class Create(Work, frozen=True, kw_only=True):
@@ -72,6 +91,11 @@ class Create(Work, frozen=True, kw_only=True):
     cwd: Word | None = None
     worktree: bool = False
     engine: EngineName | None = None
+    instructions: str | None = None
+    tools: Sequence[Word] | None = None
+    """These two take the place of the role's prompt and tools."""
+    fork: bool = False
+    """Start from the parent's conversation."""
 
 
 class Ask(Work, frozen=True):
@@ -110,10 +134,15 @@ class Merge(Addressed, frozen=True):
     """Apply a worktree child's own change to its parent's files, or change nothing."""
 
 
+class Remove(Addressed, frozen=True):
+    """Delete an idle subagent, with its descendants and their histories."""
+
+
 class Cancel(Numbered, frozen=True):
-    """Withdraw a request that has not been submitted yet."""
+    """Withdraw a request that has not been submitted yet. With `stop`, one that has been is stopped."""
 
     request: RequestId
+    stop: bool = False
 
 
 class Status(Numbered, frozen=True):
@@ -165,6 +194,26 @@ class CallTool(Numbered, frozen=True):
     tool: str
     arguments: dict[str, Any]
     agent: HostAgent | None = None
+
+
+class ToolDefinition(Struct, frozen=True):
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+class OfferFunctions(Numbered, frozen=True):
+    """Give later executions these tools, which the host runs itself."""
+
+    functions: tuple[ToolDefinition, ...]
+
+
+class FunctionResult(Numbered, frozen=True):
+    """Answer a `FunctionCall`."""
+
+    call: int
+    text: str
+    failed: bool = False
 
 
 class Close(Numbered, frozen=True):
@@ -291,12 +340,6 @@ class News(Numbered, frozen=True):
     text: str | None
 
 
-class ToolDefinition(Struct, frozen=True):
-    name: str
-    description: str
-    parameters: dict[str, Any]
-
-
 class Tools(Numbered, frozen=True):
     tools: tuple[ToolDefinition, ...]
 
@@ -338,7 +381,7 @@ class Ready(Message, frozen=True):
     cwd: str
 
 
-class Report(Message, frozen=True):
+class Report(Message, Generic[Output], frozen=True):
     """How an execution ended. `result` is the whole answer; `text` is the bounded form to show a parent model."""
 
     name: str
@@ -349,7 +392,7 @@ class Report(Message, frozen=True):
     history: str
     unread_steers: tuple[str, ...]
     usage: Usage
-    output: Any = None
+    output: Output = None  # type: ignore[assignment]
     worktree: WorktreeChanges | None = None
     text: str = ""
     request: RequestId | None = None
@@ -371,10 +414,46 @@ class Progress(Message, frozen=True):
 
 
 class Text(Message, frozen=True):
-    """The next piece of the root agent's reply. After a retry, it `replaces` the last characters of those before."""
+    """The next piece of a reply. After a retry, it `replaces` the last characters of those before."""
 
     text: str
     replaces: int = 0
+    path: AgentPath = ()
+    request: RequestId | None = None
+    """The id of the request that asked for the stream."""
+
+
+class ToolCalled(Message, frozen=True):
+    call: str
+    tool: str
+    arguments: Any
+    path: AgentPath = ()
+    request: RequestId | None = None
+
+
+class ToolReturned(Message, frozen=True):
+    call: str
+    tool: str
+    text: str
+    failed: bool
+    path: AgentPath = ()
+    request: RequestId | None = None
+
+
+class FunctionCall(Message, frozen=True):
+    """An agent waits for the host's `FunctionResult`. `request` started it, if the host did."""
+
+    call: int
+    path: AgentPath
+    function: str
+    arguments: dict[str, Any]
+    request: RequestId | None = None
+
+
+class FunctionWithdrawn(Message, frozen=True):
+    """The agent has ended, and needs no result."""
+
+    call: int
 
 
 class TurnEnded(Message, frozen=True):
@@ -423,7 +502,22 @@ class Finished(Message, frozen=True):
 
 
 Delegation = Create | Ask | Steer | Stop | Result | Diff | Merge
-Request = Delegation | Undo | Cancel | Status | Respond | Say | Interrupt | ListTools | ReadNews | CallTool | Close
+Request = (
+    Delegation
+    | Undo
+    | Remove
+    | Cancel
+    | Status
+    | Respond
+    | Say
+    | Interrupt
+    | ListTools
+    | ReadNews
+    | CallTool
+    | OfferFunctions
+    | FunctionResult
+    | Close
+)
 Reply = (
     Submitted
     | Steered
@@ -440,4 +534,18 @@ Reply = (
     | Tools
     | ToolResult
 )
-Event = Ready | Report | Progress | Text | TurnEnded | Dialog | Withdrawn | Notice | Idle | Finished
+Streamed = Text | ToolCalled | ToolReturned
+Event = (
+    Ready
+    | Report
+    | Progress
+    | Streamed
+    | FunctionCall
+    | FunctionWithdrawn
+    | TurnEnded
+    | Dialog
+    | Withdrawn
+    | Notice
+    | Idle
+    | Finished
+)

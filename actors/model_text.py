@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from .messages import AgentInfo, Answer, Changes, Merged, Report, Undone, WorktreeChanges
 
+MAX_RESULT_CHARS = 60_000
+"""Of any tool. It is above what `read` gives at once, so that its hint on how to go on is never cut off."""
 MAX_CHARS = 16_000
 LATEST_LISTED = 20
 REPORT_TAG = "[subagent report]"

@@ -49,6 +49,7 @@ class _Subagent(_Named):
     thinking: Thinking | None = None
     worktree: bool = False
     check: str | None = None
+    fork: bool = False
 
 
 class _AskSubagent(_Named, rename="camel"):
@@ -107,6 +108,9 @@ def definitions(
             thinking={"type": "string", "enum": list(get_args(Thinking)), "description": "Leave out to inherit."},
             worktree=_field("boolean", "Work in a git worktree and branch of its own, apart from other writers."),
             check=check,
+            fork=_field(
+                "boolean", "Start it as a copy of you that has this whole conversation. Give no role or model."
+            ),
         ),
         _tool(
             "ask_subagent",
@@ -179,7 +183,7 @@ def _arguments(call: CallTool) -> _Named:
 
 def request_for(call: CallTool) -> Delegation:
     match given := _arguments(call):
-        case _Subagent(name, prompt, role, cwd, model, thinking, worktree, check):
+        case _Subagent(name, prompt, role, cwd, model, thinking, worktree, check, fork):
             return Create(
                 name,
                 prompt=prompt,
@@ -189,6 +193,7 @@ def request_for(call: CallTool) -> Delegation:
                 thinking=thinking,
                 worktree=worktree,
                 check=check,
+                fork=fork,
                 id=call.id,
             )
         case _AskSubagent(is_steer=True, check=str()):

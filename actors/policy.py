@@ -6,6 +6,7 @@ from msgspec import Struct
 
 DELEGATE = "subagent"
 SKILLS = "skill"
+SKILL_TOOLS = ("load_capability", "load_skill", "read_skill_file")
 READING_TOOLS = ("read", "grep", "find", "ls")
 WRITING_TOOLS = ("write", "edit")
 BUILT_IN_TOOLS = (*READING_TOOLS, *WRITING_TOOLS, "bash")

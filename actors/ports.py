@@ -13,6 +13,8 @@ from .messages import (
     Dialog,
     Holder,
     Merged,
+    Report,
+    RequestId,
     ToolDefinition,
     Tree,
     Undone,
@@ -50,6 +52,9 @@ class Caller:
     """The tag of its own changes, below which its children's go."""
     host_trusts: bool | None = None
     """What the user told the host about the window's directory."""
+    role: str = ROOT
+    stream: RequestId | None = None
+    """The host's request that wants its events, and its descendants'."""
 
     @property
     def working_directory(self) -> str:
@@ -70,6 +75,9 @@ class Assignment:
     by_model: bool
     by_host: bool
     delegates: bool
+    parents_mount: Mount | None = None
+    fingerprint: str | None = None
+    """Of a host's request."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +92,11 @@ class Plan:
     approval: Dialog | None = None
     """The user must say yes to this before anything is started."""
     history_header: bytes = b""
+    role: Role | None = None
+    """With the header, what is saved for a new subagent."""
+    note: str | None = None
+    prompt: str | None = None
+    """In place of the request's."""
 
 
 class Lock(Protocol):
@@ -109,7 +122,8 @@ class Cycle(Lock, Protocol):
 
     def save(self, owner: str, record: Record, output: object = None) -> None: ...
 
-    def discard(self, owner: str, record: Record) -> None: ...
+    def discard(self, owner: str, record: Record) -> None:
+        """Delete it and its descendants."""
 
 
 class Store(Protocol):
@@ -126,6 +140,15 @@ class Store(Protocol):
         """Of the root, without the lock."""
 
     def history_path(self, record: Record) -> str: ...
+
+    def directory(self) -> str: ...
+
+    def save_report(self, report: Report, fingerprint: str) -> None: ...
+
+    def has_report(self, name: str, fingerprint: str) -> bool:
+        """This is quick."""
+
+    def saved_report(self, name: str, fingerprint: str) -> Report | None: ...
 
     def note_latest_turn(self, tag: str) -> None: ...
 
@@ -152,6 +175,9 @@ class Review(Protocol):
     def undo(self, errands: Errands) -> Undone: ...
 
     def merge(self, errands: Errands, cycle: Cycle) -> Merged: ...
+
+    def remove(self, errands: Errands, cycle: Cycle) -> list[str]:
+        """Returns the worktrees that are kept, because they hold work."""
 
 
 class Snapshot(Protocol):
@@ -187,6 +213,9 @@ class Planner(Protocol):
         """Does not raise. Running work passes its own, to go on with if a file has been broken since."""
 
     def tools(self) -> tuple[ToolDefinition, ...]: ...
+
+    def offer(self, functions: tuple[ToolDefinition, ...]) -> None:
+        """This is quick."""
 
     def plan_turn(self, *, is_prompted: bool) -> Plan: ...
 

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from .errors import Error, RefusedError
+from .forks import Forked
 from .messages import AgentInfo, AgentPath, EngineName, Outcome, State, Thinking, Usage
 from .model_text import children_text
 
@@ -30,6 +31,7 @@ class Role(Struct, frozen=True, omit_defaults=True):
     engine: EngineName | None = None
     skills: tuple[str, ...] = ()
     check: str | None = None
+    forked: Forked | None = None
 
 
 class Worktree(Struct, frozen=True):
@@ -73,6 +75,11 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """The tag of the latest execution's changes."""
     ending: Ending | None = None
     spent: Usage | None = None
+    created_by: Digest | None = None
+    latest_request: Digest | None = None
+    """The fingerprints of the host's requests that made it, and that it last worked on."""
+    functions: tuple[str, ...] = ()
+    """The host's functions that it has had."""
 
     @property
     def receipt(self) -> str:

@@ -41,8 +41,8 @@ class Subagent(Driver):
         assignment = self._assignment
         plan, record = assignment.snapshot.plan(assignment, self._cycle, self.errands)
         self._record = record
-        if isinstance(assignment.basis, Role):
-            self._cycle.create(self._owner, record, assignment.basis, plan.history_header)
+        if plan.role:
+            self._cycle.create(self._owner, record, plan.role, plan.history_header)
         self._worktree_is_new = assignment.snapshot.will_make_worktree(record, self.errands)
         plan, self._record = assignment.snapshot.open_workspace(assignment, plan, record, self.errands)
         return plan
@@ -96,15 +96,7 @@ class Subagent(Driver):
         saved_error = error and Error(error.code, clip(error.message, _MAX_SAVED_ERROR_CHARS))
         steers = clip(repr(life.user_steers), _MAX_SAVED_ERROR_CHARS) if life.user_steers else None
         ending = Ending(outcome, saved_error, usage, life.ending.output is not None, steers)
-        try:
-            spent = (record.spent or Usage()) + life.usage
-            self._save(
-                replace(record, state="interrupted" if cut_off else "idle", ending=ending, spent=spent),
-                life.ending.output,
-            )
-        except Exception as failure:
-            outcome, error = "failed", error_of(failure)
-        report = Report(
+        report: Report = Report(
             name=record.name,
             role=record.role,
             outcome=outcome,
@@ -120,4 +112,18 @@ class Subagent(Driver):
             denied=tuple(life.denied),
             request=assignment.request.id if assignment.by_host else None,
         )
-        return replace(report, text=report_text(report, life.user_steers))
+        report = replace(report, text=report_text(report, life.user_steers))
+        if not report.changes and isinstance(assignment.basis, Record):  # a mere question leaves earlier work to undo
+            record = replace(record, journal=assignment.basis.journal or record.journal)
+        try:
+            if assignment.fingerprint and outcome == "completed":  # first, so that finished work is never done again
+                self.ports.store.save_report(report, assignment.fingerprint)
+            spent = (record.spent or Usage()) + life.usage
+            self._save(
+                replace(record, state="interrupted" if cut_off else "idle", ending=ending, spent=spent),
+                life.ending.output,
+            )
+        except Exception as failure:
+            report = replace(report, outcome="failed", error=error_of(failure))
+            return replace(report, text=report_text(report, life.user_steers))
+        return report

@@ -6,10 +6,14 @@ from concurrent.futures import Future
 from dataclasses import replace as evolve
 from functools import partial
 
+from msgspec.structs import replace
+
+from . import resuming
 from .codec import checked
 from .dialogs import Dialogs
 from .errors import STOPPED_BY_USER, Error, RefusedError, describe, error_of, log_fault
 from .executions import Execution, Executions
+from .functions import FunctionCalls
 from .lifecycle import GRACE_S
 from .mailbox import Actor, tell
 from .messages import (
@@ -22,16 +26,20 @@ from .messages import (
     Diff,
     Event,
     Finished,
+    FunctionResult,
     Idle,
     Interrupt,
     ListTools,
     Merge,
     News,
     Notice,
+    OfferFunctions,
     Ok,
     Progress,
     ReadNews,
+    Remove,
     Reply,
+    Report,
     Respond,
     Result,
     Say,
@@ -39,7 +47,10 @@ from .messages import (
     Steer,
     Stop,
     Stopping,
+    Submitted,
     Text,
+    ToolCalled,
+    ToolReturned,
     Tools,
     Undo,
     Usage,
@@ -49,7 +60,7 @@ from .ports import Cycle, Errands, Limits, Lock, Ports, Snapshot
 from .root_agent import RootAgent
 from .signals import CANCELLED, Broken, Completed, Ending, Envelope, Halt, Reported, Spent, Started, TurnCompleted
 from .subagent import Subagent
-from .worker_messages import Allowance, MaySpend, ModelChoice, OpenDialog
+from .worker_messages import Allowance, CallFunction, MaySpend, ModelChoice, OpenDialog
 
 logger = logging.getLogger(__name__)
 
@@ -75,10 +86,13 @@ class Supervisor(Actor):
         self._ports, self._host, self._ended = ports, emit, ended
         self._host_holds_reports = host_holds_reports
         self._dialogs = Dialogs(self, self._emit, attended=attended)
+        self._function_calls = FunctionCalls(self._emit)
         self._root_agent = RootAgent(self, ports, self._emit) if root_agent else None
         self._executions: Executions | None = None
         self._waiting: list[Envelope] = []
         """Requests that wait, in order, for the lock or for the configuration to be read."""
+        self._not_saved: set[Envelope] = set()
+        """Those of them that resume, and for which no saved report was found."""
         self._outstanding: set[Hashable] = set()
         """What keeps the lock. An execution stands for all that it contains: calls, writes and processes."""
         self._errands: dict[Envelope, Errands] = {}
@@ -90,7 +104,7 @@ class Supervisor(Actor):
         match message:
             case Envelope():
                 self._attend(message, self._route)
-            case Progress() | Text() | Notice():
+            case Progress() | Text() | ToolCalled() | ToolReturned() | Notice():
                 self._emit(message)
             case Spent(usage):
                 self._spent += usage
@@ -99,6 +113,7 @@ class Supervisor(Actor):
                     execution.pid = pid
             case Ending(actor):
                 self._dialogs.withdraw(lambda envelope: envelope.sender is actor, "the asker is ending")
+                self._function_calls.withdraw(lambda envelope: envelope.sender is actor)
                 self._cancel(lambda envelope: envelope.sender is actor)
                 self._halt(lambda opener: opener.sender is actor and opener.caller is not None, Halt(_PARENT_ENDED))
                 self._stop_errands(lambda envelope: envelope.sender is actor)
@@ -174,12 +189,24 @@ class Supervisor(Actor):
                 self._look_up(envelope, lambda: News(self._take_news()))
             case CallTool():
                 self._call_tool(envelope, request)
-            case Cancel(target):
+            case Cancel(target, stop):
                 self._cancel(lambda other: other.sender is None and other.request.id == target)
+                if stop:
+                    self._halt(lambda other: other.sender is None and other.request.id == target, Halt(STOPPED_BY_USER))
                 envelope.reply(Ok())
             case _ if self._closers or self._closed:
                 envelope.refuse(_CLOSING)
-            case Create() | Ask() | Undo() | Merge():
+            case OfferFunctions(functions):
+                planner.offer(functions)
+                envelope.reply(Ok())
+            case CallFunction():
+                execution = self._executions and envelope.sender and self._executions.by_actor.get(envelope.sender)
+                opener = execution.opener.request.id if execution and execution.assignment.by_host else None
+                self._function_calls.add(envelope, request, opener)
+            case FunctionResult():
+                self._function_calls.answer(request)
+                envelope.reply(Ok())
+            case Create() | Ask() | Undo() | Merge() | Remove():
                 self._waiting.append(envelope)
             case Steer() | Stop():
                 self._reach_running(envelope, request)
@@ -246,8 +273,12 @@ class Supervisor(Actor):
     # The cycle
 
     def _load(self) -> None:
-        """Take the lock, or else read the configuration, for all the requests that are waiting now."""
+        """Look for saved reports, or else take the lock, or else read the configuration, for all that wait now."""
         self._outstanding.add("loading")
+        self._not_saved.intersection_update(self._waiting)
+        if wanted := [each for each in self._waiting if resuming.resumes(each) and each not in self._not_saved]:
+            self.in_background(lambda: resuming.saved_reports(wanted, self._ports), self._replay)
+            return
         if (executions := self._executions) is None:
             self.in_background(self._ports.store.begin_cycle, self._attempted)
             return
@@ -261,6 +292,20 @@ class Supervisor(Actor):
             return {envelope: snapshots[source] for envelope, source in sources.items()}
 
         self.in_background(read, lambda job: self._admit_all(executions, job.result()))
+
+    def _replay(self, lookup: "Future[dict[Envelope, Report | Error | None]]") -> None:
+        self._outstanding.remove("loading")
+        for envelope, saved in lookup.result().items():
+            if saved is None:
+                self._not_saved.add(envelope)
+            elif envelope in self._waiting:  # or it has been cancelled
+                self._waiting.remove(envelope)
+                if isinstance(saved, Error):
+                    envelope.refuse(saved)
+                else:
+                    self._ports.store.acknowledge((saved.receipt,))
+                    envelope.reply(Submitted(saved.name))
+                    self._emit(replace(saved, request=envelope.request.id))
 
     def _attempted(self, attempt: Future[Cycle]) -> None:
         self._outstanding.remove("loading")
@@ -280,13 +325,16 @@ class Supervisor(Actor):
         self._outstanding.remove("loading")
 
     def _admit(self, executions: Executions, envelope: Envelope, snapshot: Snapshot) -> None:
-        if self._closers or not isinstance(request := envelope.request, Create | Ask | Undo | Merge):
+        if self._closers or not isinstance(request := envelope.request, Create | Ask | Undo | Merge | Remove):
             self._route(envelope)
             return
-        if isinstance(request, Undo | Merge):
+        if isinstance(request, Undo | Merge | Remove):
             self._change_files(executions, envelope, request, snapshot)
             return
-        assignment = executions.admit(request, envelope, snapshot)
+        if (assignment := executions.admit(request, envelope, snapshot)) is None:
+            self._not_saved.discard(envelope)
+            self._waiting.append(envelope)
+            return
         self._money_left(snapshot.limits)
         parent = envelope.sender if envelope.caller else self.actor_ref
         actor = Subagent.start(self.actor_ref, parent, self._ports, executions.cycle, assignment, envelope)
@@ -294,13 +342,17 @@ class Supervisor(Actor):
         self._outstanding.add(actor)
 
     def _change_files(
-        self, executions: Executions, envelope: Envelope, request: Undo | Merge, snapshot: Snapshot
+        self, executions: Executions, envelope: Envelope, request: Undo | Merge | Remove, snapshot: Snapshot
     ) -> None:
         caller, cycle = executions.caller(envelope), executions.cycle
         record = executions.reserve_for_review(caller, request.name)
 
         def change(errands: Errands) -> Reply:
             review = snapshot.review(caller, record)
+            if isinstance(request, Remove):
+                for path in review.remove(errands, cycle):
+                    tell(self.actor_ref, Notice(f"The worktree {path} is kept, because it holds work."))
+                return Ok()
             return review.undo(errands) if isinstance(request, Undo) else review.merge(errands, cycle)
 
         def over() -> None:

@@ -5,18 +5,21 @@ from typing import Any, Literal
 from msgspec import Struct, field
 
 from .errors import Error
+from .forks import Forked
 from .messages import (
     DEFAULT_ENGINE,
+    AgentPath,
     Delegation,
     Denied,
     Dialog,
     EngineName,
+    FunctionResult,
     Message,
     Notice,
     Numbered,
     Outcome,
     Reply,
-    Text,
+    Streamed,
     Thinking,
     ToolDefinition,
     Usage,
@@ -116,7 +119,13 @@ class Mount(Message, frozen=True, kw_only=True):
     timeout_s: float | None = None
     context_windows: dict[str, int] = field(default_factory=dict)
     """In tokens, by model, as the user's settings state them."""
+    path: AgentPath = ()
+    functions: tuple[ToolDefinition, ...] = ()
+    forked: Forked | None = None
+    traceparent: str | None = None
     stream_text: bool = False
+    stream_calls: bool = False
+    judge_output: bool = False
     output_schema: dict[str, Any] | None = None
     trusted: bool | None = None
     """For an engine that loads the project's things itself: whether it may. `None` leaves that to it."""
@@ -144,6 +153,8 @@ class RunCheck(Message, frozen=True):
 
 class Dispose(Message, frozen=True):
     """Abort any run, save what there is, close connections and exit."""
+
+    outcome: Outcome = "aborted"
 
 
 class Decision(Numbered, frozen=True):
@@ -225,8 +236,13 @@ class MaySpend(Numbered, frozen=True):
     pass
 
 
-Call = Delegation | OpenDialog | MaySpend
-CallReply = Reply | Decision | Allowance
+class CallFunction(Numbered, frozen=True):
+    function: str
+    arguments: dict[str, Any]
+
+
+Call = Delegation | OpenDialog | MaySpend | CallFunction
+CallReply = Reply | Decision | Allowance | FunctionResult
 ToWorker = Mount | Errand | Input | RunCheck | Dispose | CallReply
 FromWorker = (
     Mounted
@@ -239,7 +255,7 @@ FromWorker = (
     | Checked
     | Denied
     | ErrandDone
-    | Text
+    | Streamed
     | Notice
     | Call
 )

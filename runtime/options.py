@@ -1,6 +1,7 @@
 """How a window is opened. Each field is a flag of `callboard serve`."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, get_args
 
@@ -25,12 +26,16 @@ class Options:
     throwaway: bool = False
     host_engine: EngineName | None = None
     holds_reports: bool = False
+    max_cost: float | None = None
+    allow: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if self.approve not in (None, *get_args(ApproveMode)):
             raise RefusedError("INVALID_ARGUMENT", f"approve is 'auto', 'ask', 'all' or 'none', not {self.approve!r}.")
         if self.max_live is not None and not (isinstance(self.max_live, int) and self.max_live >= 1):
             raise RefusedError("INVALID_ARGUMENT", f"max_live is a whole number from 1 up, not {self.max_live!r}.")
+        if self.max_cost is not None and not (isinstance(self.max_cost, int | float) and 0 <= self.max_cost < 1e9):
+            raise RefusedError("INVALID_ARGUMENT", f"max_cost_usd is a number of dollars, not {self.max_cost!r}.")
 
     def directory(self) -> str:
         try:
@@ -43,9 +48,14 @@ class Options:
 
     def for_client(self) -> dict[str, Any]:
         """The options that a `Window` takes as they are."""
-        names = ("session", "session_id", "cwd", "model", "approve", "trust", "max_live")
-        return {name: getattr(self, name) for name in names}
+        names = ("session", "session_id", "cwd", "model", "approve", "trust", "max_live", "allow")
+        return {name: getattr(self, name) for name in names} | {"max_cost_usd": self.max_cost}
 
     def flags(self) -> list[str]:
-        given = {f"--{field.name.replace('_', '-')}": getattr(self, field.name) for field in fields(self)}
-        return [flag if value is True else f"{flag}={value}" for flag, value in given.items() if value]
+        flags = []
+        for field in fields(self):
+            flag, value = f"--{field.name.replace('_', '-')}", getattr(self, field.name)
+            for each in value if field.name == "allow" else [value]:
+                if each not in (None, "") and each is not False:
+                    flags.append(flag if each is True else f"{flag}={each}")
+        return flags

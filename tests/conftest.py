@@ -21,6 +21,14 @@ def site(tmp_path):
     assert not site.model.invalid, "a conversation had a tool call without a result"
 
 
+@pytest.fixture
+def inside_the_site(site, monkeypatch):
+    """For windows that the test's own process opens."""
+    for name, value in site.env.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(site.project)
+
+
 @pytest.fixture(scope="session")
 def _shared(tmp_path_factory):
     site = Site(tmp_path_factory.mktemp("shared"))

@@ -39,7 +39,7 @@ def test_dialogs_come_one_at_a_time_and_go_with_their_asker(shared, window, scri
 
 
 def test_a_timeout_means_no(shared, window, script):
-    shared.settings(ui_timeout_ms=50)
+    shared.settings(approve="ask", ui_timeout_ms=50)
     task = script(Use("bash", command="touch made"), "done")
     window.finish(task)
     assert "timed out" in task.last.results[0] and window.all("withdrawn") and not list(shared.project.iterdir())

@@ -61,7 +61,7 @@ def test_rm_confirms_and_keeps_worktrees_that_hold_work(site):
     window.close()
     assert site.command("rm", site.session, input="n\n").returncode == 1 and site.session.exists()
     assert kept in site.command("rm", site.session, input="y\n").stdout
-    left = {name.rpartition("/")[2] for name in files_below(site.home)}
+    left = {name.rpartition("/")[2] for name in files_below(site.home) if not name.startswith("checkpoints/")}
     assert left == {"tree.lock", "turn.lock", "work", ".git"} and not site.session.exists()
     assert as_json(site, "sessions") == [[]]
 

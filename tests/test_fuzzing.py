@@ -46,6 +46,8 @@ def fitting(schema, named=None):
         case {"properties": properties, "required": required}:
             fields = {key: fitting(each, named) for key, each in properties.items()}
             return st.fixed_dictionaries({key: fields.pop(key) for key in required}, optional=fields)
+        case {"pattern": pattern} if pattern.startswith("\\A"):
+            return st.from_regex(pattern, fullmatch=True)
         case {"type": "object"}:
             return st.dictionaries(words, words | st.integers(), max_size=2)
         case {"type": "array"}:

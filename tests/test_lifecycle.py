@@ -34,7 +34,7 @@ from callboard.actors.messages import (
     Usage,
 )
 from callboard.actors.news import Untold
-from callboard.actors.ports import Plan
+from callboard.actors.ports import Caller, Plan
 from callboard.actors.signals import Envelope, Halt, Reported, Spent
 from callboard.actors.worker_messages import (
     Activity,
@@ -68,7 +68,7 @@ OPENING = [Phase.PREPARING, Phase.APPROVING, Phase.MOUNTING, Phase.COMMITTING]
 def plan(timeout_s=None, **fields):
     unused = {field.name: None for field in msgspec.structs.fields(Mount) if field.required}
     mount = Mount(**unused | {"stall_timeout_s": STALL_S, "timeout_s": timeout_s})
-    return Plan(mount, None, None, None, **fields)
+    return Plan(mount, Caller(()), None, None, **fields)
 
 
 def feed(life, *events):
@@ -94,7 +94,7 @@ def at(phase, path=PATH, opener=OPENER, **fields):
 
 def reported(receipt="child-1"):
     report = Report("child", "general", "completed", "found", None, "", (), Usage(requests=2), text="it found")
-    return Reported(None, report, receipt)
+    return Reported(None, msgspec.structs.replace(report, receipt=receipt))
 
 
 def steer(text="also this", **fields):

@@ -31,9 +31,9 @@ def test_delegating_waiting_and_finding_the_subagents_again(site):
         async def on_progress(*_):
             progress.append(True)
 
-        async with connect(site) as client:
+        async with connect(site, "--approve", "ask") as client:
             tools = {tool.name: tool.description for tool in (await client.list_tools()).tools}
-            assert len(tools) == 6 and WAIT in tools["subagent"] and "by itself" not in "".join(tools.values())
+            assert len(tools) == 7 and WAIT in tools["subagent"] and "by itself" not in "".join(tools.values())
             assert "No subagent" in await call(client, WAIT)
             assert WAIT in await call(client, "subagent", name="a", prompt=site.script(Use("bash", command="ls"), hold))
             await asyncio.to_thread(hold.reached)
@@ -60,7 +60,7 @@ def test_approvals_are_elicited_on_either_protocol(site, mode):
         async def user(_context, form):
             return types.ElicitResult(action="accept", content={"approve": "touch 3\n" not in form.message})
 
-        async with connect(site, mode=mode, elicitation_callback=user) as client:
+        async with connect(site, "--approve", "ask", mode=mode, elicitation_callback=user) as client:
             steps = [Use("bash", command=f"touch {number}") for number in range(12)]
             await call(client, "subagent", name="a", prompt=site.script(*steps, "all asked"))
             while "all asked" not in (text := await call(client, WAIT)):

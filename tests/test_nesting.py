@@ -10,7 +10,7 @@ from harness.pi import each_engine
 from harness.site import ending, eventually, is_alive
 from harness.wire_formats import TOKENS_IN, TOKENS_OUT
 
-DELEGATION = {"subagent", "ask_subagent", "stop_subagent", "subagent_result"}
+DELEGATION = {"subagent", "ask_subagent", "stop_subagent", "subagent_result", "merge_subagent"}
 
 
 def once_told(word, then):

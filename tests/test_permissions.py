@@ -259,7 +259,7 @@ def test_own_deny_rules_add_up_and_hold_in_a_worktree(shared, window, script):
     commit_all(shared)
     calls = Use("read", path="a"), Use("read", path="b"), Use("subagent", name="c", prompt="x", agent_type="lead")
     window.finish(task := script(list(calls), Use("grep", pattern="sword"), "ok"), worktree=True, role="lead")
-    assert all("deny rule" in result for result in task.last.results) and "swordfish" not in task.last.text()
+    assert all("deny rule" in result for result in task.last.results[:3]) and "swordfish" not in task.last.text()
 
 
 def test_a_remembered_approval_is_bound_to_where_the_call_runs(shared, window, script):

@@ -49,7 +49,7 @@ def test_a_role_chooses_the_engine_and_the_history_is_a_private_file_of_pis(shar
     report = window.finish(task, role=role)
     system = task.last.text("system")
     assert "You watch birds." in system and system.count("Herons stand still.") == 1
-    assert task.last.tools == {"read", "subagent", "ask_subagent", "stop_subagent", "subagent_result"}
+    assert task.last.tools == {"read", "subagent", "ask_subagent", "stop_subagent", "subagent_result", "merge_subagent"}
     history = Path(report["history"])
     assert json.loads(history.read_text().partition("\n")[0])["type"] == "session"
     assert stat.S_IMODE(history.stat().st_mode) == 0o600 and not list(shared.pi_folder.glob("sessions/**/*.jsonl"))
@@ -77,10 +77,6 @@ def test_no_model_is_inherited_from_one_engine_to_the_other(shared, window, scri
 def test_a_model_that_pi_cannot_use_is_refused(window, model):
     refusal = window.refusal("create", name=model, prompt="x", model=model, engine="pi")
     assert refusal.startswith("MODEL_UNAVAILABLE") and model in refusal and model not in window.agents()
-
-
-def test_a_structured_result_is_refused_and_not_ignored(window):
-    assert "native engine" in window.refusal("create", name="s", prompt="x", engine="pi", output_schema={})
 
 
 def test_the_users_extensions_skills_and_templates_work_and_a_command_stays_text(shared, window, script, pi_file):

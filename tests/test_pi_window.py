@@ -113,6 +113,7 @@ def test_a_report_that_meets_a_reply_is_answered_and_is_not_lost_to_esc(site):
 
 
 def test_a_dialog_is_forwarded_and_a_cancelled_call_creates_nothing(site):
+    site.settings(approve="ask")
     pi = PiWindow(site)
     task = site.script(Use("bash", command="echo allowed"), "ran it")
     use(site, pi, "subagent", name="n", prompt=task, agent_type=site.role("engine: native"))
@@ -144,6 +145,7 @@ def test_in_the_terminal_typing_approves_nothing_and_the_whole_call_is_seen_firs
 
         eventually(look, f"{text!r} on the screen")
 
+    site.settings(approve="ask")
     task = site.script(Use("bash", command="echo fine\n" * 40 + "touch hidden"), "ran it")
     turn = site.script(Use("subagent", name="n", prompt=task, agent_type=site.role("engine: native")), "ok")
     tmux("new-session", "-d", "-x", "80", "-y", "24", SET_UP_BIN / "pi", turn)

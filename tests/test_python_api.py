@@ -12,12 +12,7 @@ from callboard.runtime import AsyncWindow, Window
 from harness.model import Hold, Use
 from harness.site import eventually, is_alive
 
-
-@pytest.fixture(autouse=True)
-def _inside_the_site(site, monkeypatch):
-    for name, value in site.env.items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.chdir(site.project)
+pytestmark = pytest.mark.usefixtures("inside_the_site")
 
 
 def refused(call, *arguments):
@@ -59,7 +54,7 @@ def test_a_throwaway_root_answers_dialogs_and_leaves_no_conversation(site):
     def on_dialog(dialog):
         return {"bash: touch yes": True, "bash: touch odd": "an odd answer"}[dialog.title]
 
-    with Window(on_dialog=on_dialog) as window:
+    with Window(approve="ask", on_dialog=on_dialog) as window:
         steps = [Use("bash", command=f"touch {name}") for name in ("yes", "odd", "raises")]
         assert window.run(Create(name="a", prompt=site.script(*steps, "done"))).result == "done"
     assert os.listdir(site.project) == ["yes"] and not list(site.home.rglob("*.json*"))
@@ -100,8 +95,7 @@ def test_the_asyncio_twin(site):
                 await opening
             waiting.cancel()
             await asyncio.wait([waiting])
-            hold.release()
-            assert [report.result async for report in window.reports()] == ["late"]
+            assert [(report.name, report.outcome) async for report in window.reports()] == [("late", "aborted")]
 
     asyncio.run(main())
 

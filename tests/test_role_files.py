@@ -275,5 +275,5 @@ def test_disallowed_tools_bind_descendants(shared, window, script):
     role = shared.role("tools: Task, Read\ndisallowedTools: Bash, stop_subagent")
     lead = script(Use("subagent", name="c", prompt=child), "done")
     window.finish(lead, role=role)
-    assert lead.last.tools == {"read", "subagent", "ask_subagent", "subagent_result"}
+    assert lead.last.tools == {"read", "subagent", "ask_subagent", "subagent_result", "merge_subagent"}
     assert "write" in child.last.tools and "bash" not in child.last.tools and not (shared.project / "made").exists()

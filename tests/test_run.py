@@ -17,7 +17,7 @@ def delegating(site, child):
 
 def test_only_the_final_answer_is_printed(site):
     child = site.script(Use("bash", command="touch made"), "could not")
-    done = site.command("run", delegating(site, child))
+    done = site.command("run", "--approve", "ask", delegating(site, child))
     assert (done.returncode, done.stdout) == (0, "the final answer\n")
     assert "[helper] completed" in done.stderr and "--approve all" in done.stderr
     assert "nobody to ask" in child.last.results[0] and not (site.project / "made").exists()

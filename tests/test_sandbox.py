@@ -56,7 +56,7 @@ def test_it_writes_its_own_directory_and_a_private_tmp_and_nothing_else(shared, 
 def test_it_has_its_own_loopback_and_no_other_socket(shared, run):
     with socket.socket(socket.AF_UNIX) as inside, socket.socket(socket.AF_UNIX) as abstract:
         inside.bind(f"/proc/self/fd/{os.open(shared.project, os.O_RDONLY)}/s.sock"), inside.listen()
-        abstract.bind(address := f"\0{shared.folder.name}"), abstract.listen()
+        abstract.bind(address := f"\0callboard-{os.getpid()}"), abstract.listen()
         shared.file(
             "try.py",
             f"""
@@ -280,3 +280,26 @@ def test_a_setup_runs_outside_unasked_only_on_files_that_no_agent_has_changed(sh
     run("echo '# changed' >> setup.sh")
     run("true", worktree=True)
     assert not mark.exists() and run.report["denied"][0]["call"] == "worktree_setup: sh setup.sh"
+
+
+def test_a_guarded_file_cannot_be_moved_with_its_folder(shared, run):
+    shared.file("conf/deep/.env", "swordfish"), shared.file("conf/plain", "")
+    run("mv conf moved; mv conf/deep conf/other", "python -c \"import os; os.rename('conf/plain', 'plain')\"")
+    assert sorted(files_below(shared.project)) == ["conf/deep/.env", "plain"]
+
+
+def test_its_own_large_output_stays_writable(shared, run):
+    run("head -c 33M /dev/zero > built", "echo small > built")
+    assert (shared.project / "built").read_text() == "small\n"
+
+
+def test_a_worktree_borrows_what_is_installed_and_runs_its_own_code(shared, window, script, run):
+    shared.file(".gitignore", ".venv\nnode_modules\nignored"), shared.file("src/own.py", "print('main')")
+    commit_all(shared)
+    shared.file("node_modules/library", "installed"), shared.file("ignored", "swordfish")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", shared.project / ".venv"], check=True)
+    write(next(shared.project.glob(".venv/lib/*/site-packages")) / "editable.pth", f"{shared.project}/src")
+    command = f"sed -i s/main/worktree/ src/own.py; {shared.project}/.venv/bin/python -c 'import own'"
+    task = script(Use("bash", command=f"{command}; cat ../node_modules/library {shared.project}/ignored"), "done")
+    window.finish(task, worktree=True)
+    assert task.last.results[0].startswith("worktree\ninstalled\n") and "swordfish" not in task.last.text()

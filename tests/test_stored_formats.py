@@ -129,7 +129,7 @@ def test_an_ask_returns_to_the_worktree(site, restored):
     worktree = restored.again("builder", task)["worktree"]
     assert "Leave a note for the café." in task.last.text("user") and "egrets added" in task.last.text("assistant")
     assert "egrets eat frogs" in task.last.results[-2] and "not committed yet" in task.last.results[-1]
-    assert (worktree["changed"], worktree["commits"]) == (["birds.txt", "notes/todo.txt"], 1)
+    assert (worktree["changed"], worktree["commits"]) == (["birds.txt", "notes/todo.txt"], 2)
     assert (site.project / "birds.txt").read_text() == "herons eat fish\n"
 
 

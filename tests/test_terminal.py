@@ -94,6 +94,7 @@ async def test_watching_steering_stopping_and_asking_a_subagent(site, monkeypatc
 
 @piloted
 async def test_approvals_hide_nothing_and_can_be_remembered(site, monkeypatch):
+    site.settings(approve="ask")
     hidden = "touch padded" + "\n" * 60 + "touch tail # \x1b[2K\r[conceal]x"
     again = Use("bash", command="echo >> again")
     child = site.script(Use("bash", command="touch no"), Use("bash", command=hidden), again, again, "All asked.")
@@ -117,7 +118,7 @@ async def test_approvals_hide_nothing_and_can_be_remembered(site, monkeypatch):
 
 @piloted
 async def test_a_withdrawn_question_goes_and_quitting_with_work_running_asks(site, monkeypatch):
-    site.settings(ui_timeout_ms=1500)
+    site.settings(approve="ask", ui_timeout_ms=1500)
     async with terminal(site) as me:
         await me.sends(site.script(Use("bash", command="touch no"), Hold()))
         await me.until(lambda: isinstance(me.app.screen, dialog_screen.DialogScreen))

@@ -217,3 +217,31 @@ class TestWorktrees:
             git(shared, f"config filter.broken.{setting}")
         assert window.code("create", name="broken", prompt="x", worktree=True) == "MOUNT_FAILED"
         assert "callboard" not in git(shared, "branch; git worktree list").replace(str(shared.project), "")
+
+
+def test_undo_never_deletes_the_only_copy_of_a_large_file(shared, window, script):
+    shared.file("data/large", bytes(33 * 2**20)), shared.file("small", "mine")
+    name = window.finish(script(bash("mv data moved; head -c 33M /dev/zero > small"), "done"))["name"]
+    assert {each["path"] for each in window.ask("undo", name=name)["kept"]} == {"data/large", "moved/large"}
+    assert (shared.project / "moved/large").exists() and (shared.project / "small").read_text() == "mine"
+    assert len(list(shared.home.glob("set-aside/*/small"))) == 1
+
+
+def test_neither_a_cache_tag_nor_a_later_question_hides_a_deletion(shared, window, script):
+    shared.file("src/a", "mine")
+    name = window.finish(script(bash("touch src/CACHEDIR.TAG; rm src/a"), "done"))["name"]
+    assert window.again(name, script("I deleted it"))["changes"] == []
+    window.ask("undo", name=name)
+    assert files_below(shared.project) == {"src/a": b"mine"}
+
+
+def test_a_merge_keeps_line_ends_and_replaces_folders(shared, window, script):
+    shared.file(".gitattributes", "* text=auto"), shared.file("dos", "a\r\nb\r\n")
+    commit_all(shared, "folder/deep/x", "gone/x")
+    work = script(bash("echo c >> dos; rm -r folder gone; echo file > folder"), "done")
+    name = window.finish(work, worktree=True)["name"]
+    assert window.ask("merge", name=name)["changes"]
+    assert (shared.project / "dos").read_bytes() == b"a\r\nb\r\nc\r\n" and not (shared.project / "gone").exists()
+    assert (shared.project / "folder").read_text() == "file\n"
+    window.ask("undo", name=name)
+    assert "Undo again" in window.refusal("merge", name=name) and (shared.project / "folder/deep/x").exists()

@@ -3,18 +3,34 @@
 import asyncio
 import contextvars
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any, Self, TypeVar
 
 from ...actors.errors import RefusedError
-from ...actors.messages import Ask, Create, Dialog, Event, Ready, Reply, Report, Request, Respond, Withdrawn
+from ...actors.messages import (
+    Ask,
+    Create,
+    Dialog,
+    Event,
+    Output,
+    Ready,
+    Reply,
+    Report,
+    Request,
+    Respond,
+    Streamed,
+    Usage,
+    Withdrawn,
+)
 from . import waits
+from .batch import NOT_YET, Batch, Kind
 from .connection import Connection, logger
-from .window import BaseWindow, Choice
+from .window import BaseWindow, Choice, requests_in
 
 T = TypeVar("T")
+Messages = Iterable[Create | Ask] | AsyncIterable[Create | Ask]
 
 
 class AsyncWindow(BaseWindow[Choice | Respond | Awaitable[Choice | Respond]]):
@@ -39,9 +55,9 @@ class AsyncWindow(BaseWindow[Choice | Respond | Awaitable[Choice | Respond]]):
             with suppress(RuntimeError):  # the loop has closed
                 loop.call_soon_threadsafe(self._handle, event, context=context)
 
-        self._launched = Connection(self._options, forward, self._log)
+        self._launched = Connection(self._launch, forward, loop)
         try:
-            self.ready = await _wait(waits.outcome(self._launched.ready), None)
+            self.ready = await _wait(waits.opening(self._launched), None)
         except BaseException:
             await self.close()
             raise
@@ -53,11 +69,55 @@ class AsyncWindow(BaseWindow[Choice | Respond | Awaitable[Choice | Respond]]):
     async def ask(self, message: Request, timeout: float | None = None) -> Reply:
         return await _wait(waits.ask(self._connection, message), timeout)
 
-    async def run(self, message: Create | Ask, timeout: float | None = None) -> Report:
-        return (await _wait(waits.run_all(self._connection, [message], queue=False), timeout))[0]
+    async def run(
+        self,
+        message: Create | Ask,
+        timeout: float | None = None,
+        *,
+        output_type: type[Output] | None = None,
+        resume: bool = False,
+    ) -> Report[Output]:
+        """Cancelling the task that waits here, or in any of the next three, stops what it waits for."""
+        with _stopped_if_cancelled(self._batch("run", [message], output_type, resume)) as batch:
+            return (await _wait(batch.all(), timeout))[0]
 
-    async def map(self, messages: Iterable[Create | Ask], timeout: float | None = None) -> list[Report]:
-        return await _wait(waits.run_all(self._connection, messages, queue=True), timeout)
+    async def map(
+        self,
+        messages: Messages,
+        timeout: float | None = None,
+        *,
+        output_type: type[Output] | None = None,
+        resume: bool = False,
+    ) -> list[Report[Output]]:
+        with _stopped_if_cancelled(self._batch("map", messages, output_type, resume)) as batch:
+            return await _wait(batch.all(), timeout)
+
+    def as_completed(
+        self,
+        messages: Messages,
+        timeout: float | None = None,
+        *,
+        output_type: type[Output] | None = None,
+        resume: bool = False,
+    ) -> AsyncIterator[Report[Output]]:
+        return _each(self._batch("as_completed", messages, output_type, resume), timeout)
+
+    def stream(
+        self,
+        message: Create | Ask,
+        timeout: float | None = None,
+        *,
+        output_type: type[Output] | None = None,
+        resume: bool = False,
+    ) -> AsyncIterator[Streamed | Report[Output]]:
+        return _each(self._batch("stream", [message], output_type, resume), timeout)
+
+    def _batch(self, kind: Kind, messages: Messages, output_type: object, resume: bool) -> Batch:
+        requests = (
+            _polled(messages, lambda _: batch.wake()) if isinstance(messages, AsyncIterable) else requests_in(messages)
+        )
+        batch = Batch(self._connection, kind, requests, output_type, resume=resume)
+        return batch
 
     async def reports(self, timeout: float | None = None) -> AsyncIterator[Report]:
         while report := await _wait(waits.next_report(self._connection), timeout):
@@ -71,11 +131,10 @@ class AsyncWindow(BaseWindow[Choice | Respond | Awaitable[Choice | Respond]]):
         """Wait until the supervisor has gone, for whatever reason."""
         await _wait(waits.outcome(self._connection.exited), None)
 
-    async def close(self) -> None:
-        self._connection.close()
+    async def close(self) -> Usage:
         for dialog in self._dialogs.values():
             dialog.cancel()
-        await self.exited()
+        return await _wait(waits.closing(self._connection), None)
 
     def _handle(self, event: Event) -> None:
         if isinstance(event, Dialog):
@@ -94,6 +153,37 @@ class AsyncWindow(BaseWindow[Choice | Respond | Awaitable[Choice | Respond]]):
         except Exception:
             logger.exception("on_dialog failed, so the answer is no")
         self._connection.respond(dialog, value)
+
+
+@contextmanager
+def _stopped_if_cancelled(batch: Batch) -> Iterator[Batch]:
+    with closing(batch):
+        try:
+            yield batch
+        except asyncio.CancelledError:
+            batch.close(stop=True)
+            raise
+
+
+async def _each(batch: Batch, timeout: float | None) -> AsyncIterator[Any]:
+    with _stopped_if_cancelled(batch):
+        while item := await _wait(batch.next(), timeout):
+            yield item
+
+
+def _polled(messages: AsyncIterable[Create | Ask], wake: Callable[[object], None]) -> Iterator[Create | Ask]:
+    source = aiter(messages)
+    while True:
+        coming = asyncio.ensure_future(anext(source))
+        coming.add_done_callback(wake)
+        try:
+            while not coming.done():
+                yield NOT_YET
+        finally:
+            coming.cancel()
+        if isinstance(coming.exception(), StopAsyncIteration):
+            return
+        yield coming.result()
 
 
 async def _wait(wait: waits.Wait[T], timeout: float | None) -> T:

@@ -1,5 +1,6 @@
 """A supervisor process of one's own, and the bookkeeping of what has been sent to it."""
 
+import asyncio
 import itertools
 import logging
 import os
@@ -9,10 +10,10 @@ import sys
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import IO, Any
 
 import msgspec
@@ -21,13 +22,19 @@ from msgspec.structs import replace
 from ...actors.codec import LINE_TOO_LONG, checked, decode_request
 from ...actors.errors import RefusedError
 from ...actors.messages import (
+    JUDGE_OUTPUT,
     MAX_LINE_BYTES,
+    Cancel,
     Close,
+    Closed,
     Dialog,
     Event,
     Finished,
+    FunctionCall,
+    FunctionWithdrawn,
     Notice,
     Numbered,
+    Ok,
     Ready,
     Refused,
     Reply,
@@ -36,39 +43,52 @@ from ...actors.messages import (
     RequestId,
     Respond,
     Submitted,
+    Text,
+    ToolCalled,
+    ToolDefinition,
     ToolResult,
+    ToolReturned,
+    Usage,
 )
 from .. import NOT_ON_WINDOWS
 from ..options import Options
 from ..store.files import write_all
+from .functions import Calls, Handler
+from .tickets import Line, Ticket
 
 logger = logging.getLogger("callboard")
 _lines: msgspec.json.Decoder[Reply | Event] = msgspec.json.Decoder(Reply | Event)
 _open: "weakref.WeakSet[Connection]" = weakref.WeakSet()
 
 
-@dataclass(eq=False)
-class Ticket:
-    """One request. If it is `claimed`, its report is kept for whoever holds the ticket, and not put with the rest."""
-
-    id: RequestId
-    claimed: bool
-    reply: Future[Reply] = field(default_factory=Future)
-    report: Report | None = None
+@dataclass(frozen=True)
+class Launch:
+    options: Options
+    variables: Mapping[str, str]
+    """Added to this process's."""
+    log: IO[Any] | None
+    definitions: tuple[ToolDefinition, ...]
+    handlers: Mapping[str, Handler]
 
 
 class Connection:
-    def __init__(self, options: Options, on_event: Callable[[Event], None], log: IO[Any] | None = None) -> None:
+    def __init__(
+        self, launch: Launch, on_event: Callable[[Event], None], loop: asyncio.AbstractEventLoop | None = None
+    ) -> None:
         if sys.platform == "win32":
             raise RefusedError("INVALID_CONFIG", NOT_ON_WINDOWS)
         self.ready: Future[Ready] = Future()
         self.exited: Future[None] = Future()
-        self.reports_seen = 0
+        self.usage = Usage()
+        """Known once it has closed."""
+        self.definitions, self._handlers = launch.definitions, launch.handlers
+        self._calls = Calls(self._send_unless_gone, loop)
         self._on_event = on_event
         self._state = threading.RLock()
         self._ids = itertools.count(1)
         self._unanswered: dict[RequestId | None, Ticket] = {}
         self._running: dict[tuple[RequestId | None, str], Ticket] = {}
+        self._listened: dict[RequestId | None, Ticket] = {}
         self._reports: deque[Report] = deque()
         self._working = False
         """From a submission until the supervisor says that it has finished."""
@@ -76,13 +96,15 @@ class Connection:
         self._gone: RefusedError | None = None
         self._closing = False
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._line = Line(self._outbox.put)
         self._owner = os.getpid()
         # In a session of its own, so that Ctrl-C reaches only the program, which then decides.
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "callboard.runtime", "serve", *options.flags()],
+            [sys.executable, "-P", "-m", "callboard.runtime", "serve", *launch.options.flags()],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=log,
+            stderr=launch.log,
+            env={**os.environ, **launch.variables},
             start_new_session=True,
         )
         _open.add(self)
@@ -93,22 +115,31 @@ class Connection:
     def inherited(self) -> bool:
         return os.getpid() != self._owner
 
-    def send(self, request: Request, *, claimed: bool = False) -> Ticket:
+    def send(self, request: Request, ticket: Ticket | None = None) -> Ticket:
         if self.inherited:
             raise RefusedError("INVALID_ARGUMENT", "This window belongs to the process that opened it. Open another.")
         if not isinstance(request, Request):
-            raise RefusedError("INVALID_ARGUMENT", f"{type(request).__name__} is not a request.")
-        ticket = Ticket(f"#{next(self._ids)}" if request.id is None else request.id, claimed)
-        line = _encode(replace(request, id=ticket.id))
+            raise RefusedError(
+                "INVALID_ARGUMENT", f"{type(request).__name__} is not a request. Pass a message, such as Status()."
+            )
+        ticket = ticket or Ticket()
+        ticket.id = f"#{next(self._ids)}" if request.id is None else request.id
+        ticket.line = _encode(replace(request, id=ticket.id))
         with self._state:
             if self._gone:
                 raise self._gone
-            if ticket.id in self._unanswered:
+            if ticket.id in self._unanswered or (ticket.listener and ticket.id in self._listened):
                 raise RefusedError("INVALID_ARGUMENT", f"The id {ticket.id!r} belongs to a request in flight.")
             self._unanswered[ticket.id] = ticket
             self._closing |= isinstance(request, Close)
-            self._outbox.put(line)
+            if ticket.listener:
+                self._listened[ticket.id] = ticket
+            self._line.send(ticket)
         return ticket
+
+    def _send_unless_gone(self, request: Request) -> None:
+        with suppress(RefusedError):
+            self.send(request)
 
     def respond(self, dialog: Dialog, value: bool | str | Respond | None) -> None:
         """A value that does not fit the dialog counts as no, so that its asker does not wait for the timeout."""
@@ -125,7 +156,7 @@ class Connection:
 
     def close(self) -> None:
         if not self.inherited:
-            self._closing = True
+            self._send_unless_gone(Close())
             self._outbox.put(None)
 
     def changed(self) -> Future[None]:
@@ -136,12 +167,24 @@ class Connection:
         with self._state:
             return self._reports.popleft() if self._reports else None
 
-    def unclaim(self, ticket: Ticket) -> None:
-        """Its holder has given up, so its report goes with the rest."""
+    def abandon(self, ticket: Ticket, *, stop: bool = False) -> None:
+        """Its holder has given up, so it is cancelled if it still can be, and any report goes with the rest."""
+        if self.inherited:
+            return
         with self._state:
-            if ticket.claimed and ticket.report:
+            if ticket.listener and self._listened.get(ticket.id) is ticket:
+                del self._listened[ticket.id]
+            ticket.listener = None
+            if ticket.report:
                 self._reports.append(ticket.report)
-            ticket.claimed = False
+            elif self._line.leave(ticket):
+                del self._unanswered[ticket.id]
+            elif stop or not ticket.reply.done():
+                self._send_unless_gone(Cancel(ticket.id, stop))
+            self._announce_change()
+
+    def has_listeners(self) -> bool:
+        return bool(self._listened)
 
     def has_more(self) -> bool:
         """Whether any report is waiting or may come. Raises if the supervisor ended unasked, with work in hand."""
@@ -194,6 +237,14 @@ class Connection:
                     self._reported(message)
                 case Finished():
                     self._working = False
+                    self._line.advance()
+                case Text() | ToolCalled() | ToolReturned():
+                    if (ticket := self._listened.get(message.request)) and ticket.listener:
+                        ticket.listener(ticket, message)
+                case FunctionCall():
+                    self._calls.start(message, self._handler_of(message))
+                case FunctionWithdrawn(call):
+                    self._calls.withdraw(call)
             if isinstance(message, Numbered | Report | Finished):
                 self._announce_change()
             if not isinstance(message, Numbered):  # under the lock, so that no state is seen ahead of its event
@@ -202,8 +253,21 @@ class Connection:
                 except Exception:
                     logger.exception("An event handler failed")
 
+    def _handler_of(self, call: FunctionCall) -> Handler | None:
+        if call.function == JUDGE_OUTPUT and (ticket := self._running.get((call.request, call.path[0]))):
+            return ticket.judge_output or (lambda _: None)
+        return self._handlers.get(call.function)
+
     def _answered(self, reply: Reply) -> None:
-        ticket = self._unanswered.pop(reply.id)
+        if self._line.keeps(ticket := self._unanswered[reply.id], reply):
+            return
+        del self._unanswered[reply.id]
+        if not isinstance(reply, Ok):
+            self._line.advance()
+        if isinstance(reply, Closed):
+            self.usage = reply.usage
+        elif isinstance(reply, Refused) and ticket.listener:
+            del self._listened[ticket.id]
         name = reply.name if isinstance(reply, Submitted) else isinstance(reply, ToolResult) and reply.submitted
         self._working |= isinstance(name, str)
         if name:
@@ -212,10 +276,12 @@ class Connection:
             ticket.reply.set_result(reply)
 
     def _reported(self, report: Report) -> None:
-        self.reports_seen += 1
+        self._line.advance()
         ticket = self._running.pop((report.request, report.name), None)
-        if ticket and ticket.claimed:
+        if ticket and ticket.listener:
+            del self._listened[ticket.id]
             ticket.report = report
+            ticket.listener(ticket, report)
         else:
             self._reports.append(report)
 
@@ -236,7 +302,11 @@ class Connection:
             for waiting in unanswered:
                 with suppress(InvalidStateError):
                     waiting.set_exception(self._gone)
+            for ticket in list(self._listened.values()):
+                if ticket.listener:
+                    ticket.listener(ticket, None)
             self._announce_change()
+        self._calls.close()
         self.exited.set_result(None)
 
     def _disown(self) -> None:
@@ -261,6 +331,10 @@ def _encode(request: Request) -> bytes:
 
 def _as_text(value: Any) -> str:
     """Paths and subclasses of `str`, which msgspec does not take for text."""
+    if isinstance(value, type):
+        raise TypeError(f"{value.__name__} is a class. Pass it as the output_type of run, map or as_completed.")
+    if callable(value):
+        raise TypeError("A message cannot hold a function. Pass it in Window(tools=[...]), and give its name here.")
     return "".join(os.fsdecode(value))
 
 

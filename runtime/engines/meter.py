@@ -5,10 +5,14 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
+from msgspec import Raw
+
+from ...actors.codec import encode
 from ...actors.errors import Error, RefusedError
-from ...actors.messages import Notice, Refused, Usage
-from ...actors.model_text import call_summary, clip
+from ...actors.messages import Notice, Refused, ToolCalled, ToolReturned, Usage
+from ...actors.model_text import call_summary, clip, shortened
 from ...actors.worker_messages import Activity, Allowance, MaySpend, Mount, RunEnded
+from ..store import history
 from . import endings
 from .engine import Link
 from .reply_text import ReplyText
@@ -17,6 +21,7 @@ Stop = Literal["answered", "length", "cancelled"] | Error
 """Why a run came to its end."""
 
 _TEXT_EVERY_S = 0.04
+_MAX_STREAMED_RESULT_CHARS = 100_000
 _LAST_SHARE_OF_TIME = 0.15
 
 
@@ -92,6 +97,17 @@ class Meter:
         if self._mount.stream_text and not self._text_is_due:
             self._text_is_due = True
             asyncio.get_running_loop().call_later(_TEXT_EVERY_S, self._send_text)
+
+    def saved(self, message: Raw) -> None:
+        """Calls and results are streamed as they enter the history."""
+        for part in history.outline(message).parts if self._mount.stream_calls else ():
+            if part.part_kind == "tool-call":
+                self._send_text(is_whole=True)
+                self._link.send(ToolCalled(part.tool_call_id, part.tool_name or "", part.arguments))
+            elif part.is_a_result:
+                text = part.content if isinstance(part.content, str) else encode(part.content).decode()
+                text = shortened(text, _MAX_STREAMED_RESULT_CHARS)
+                self._link.send(ToolReturned(part.tool_call_id, part.tool_name or "", text, part.failed))
 
     def doing(self, activity: str) -> None:
         self._activity = clip(" ".join(activity[:1000].split()), 200)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from . import flags, inspection_commands, review_commands
+from . import flags, inspection_commands, map_command, review_commands
 
 app = typer.Typer(
     rich_markup_mode=None,
@@ -85,6 +85,8 @@ def serve(
     approve: flags.Approve = None,
     trust: flags.Trust = False,
     max_live: flags.MaxLive = None,
+    max_cost: flags.MaxCost = None,
+    allow: flags.Allow = None,
     root_agent: Annotated[bool, typer.Option("--root-agent", help="Run the root agent: take `say`.")] = False,
     unattended: Annotated[bool, typer.Option("--unattended", help="Answer every dialog with no.")] = False,
     throwaway: Annotated[bool, typer.Option("--throwaway", help="Use a new root, and delete it on closing.")] = False,
@@ -116,6 +118,8 @@ def serve(
             throwaway,
             host_engine,
             holds_reports,
+            max_cost,
+            allow or (),
         )
     )
 
@@ -184,5 +188,6 @@ def trust(
     print(f"{one_line(str(project))} is {'no longer' if revoke else 'now'} trusted.")
 
 
+app.add_typer(map_command.app)
 app.add_typer(inspection_commands.app)
 app.add_typer(review_commands.app)

@@ -11,10 +11,12 @@ from pathlib import Path
 
 from ...actors.errors import RefusedError
 from ...actors.messages import AgentInfo, Ask, Create, Event, Merge, Progress, Report, Status, Steer, Tree, Undo
+from ..client.scripted import ScriptedModel
 from ..client.window import Window
+from .demo_script import next_step
 from .terminal_text import label, one_line
 
-MODEL = "scripted:demo"
+MODEL = ScriptedModel(next_step)
 
 
 def demo() -> None:

@@ -32,6 +32,10 @@ Trust = Annotated[bool, typer.Option("--trust", help="Load this project's own se
 MaxLive = Annotated[
     int | None, typer.Option("--max-live", metavar="N", min=1, help="Subagents that may run at once. Default: 8.")
 ]
+MaxCost = Annotated[float | None, typer.Option("--max-cost", metavar="USD", min=0, help="The most to spend.")]
+Allow = Annotated[
+    list[str] | None, typer.Option("--allow", metavar="RULE", help="Needs no approval, as Bash(make:*). Repeatable.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

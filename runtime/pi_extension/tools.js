@@ -19,8 +19,10 @@ export function registerTools(pi, definitions, call) {
       description,
       parameters,
       async execute(_id, given, signal, _onUpdate, ctx) {
-        const { text, code, message } = await call({ type: "call_tool", tool: name, arguments: given }, signal, ctx);
-        return { content: [{ type: "text", text: text ?? `${code}: ${message}` }], details: { code } };
+        const request = { type: "call_tool", tool: name, arguments: given };
+        const { text, code, message, failed, terminate } = await call(request, signal, ctx);
+        if (failed) throw new Error(text);
+        return { content: [{ type: "text", text: text ?? `${code}: ${message}` }], details: { code }, terminate };
       },
     });
   }

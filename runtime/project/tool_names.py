@@ -3,7 +3,8 @@
 import re
 
 from ...actors.model_tools import TOOL_NAMES
-from ...actors.policy import BUILT_IN_TOOLS, DELEGATE, SKILLS
+from ...actors.policy import BUILT_IN_TOOLS, DELEGATE, SKILL_TOOLS, SKILLS
+from ..store.history import OBJECT_TOOL, VALUE_TOOL
 from .front_matter import Value
 
 _OTHER_SPELLINGS = {
@@ -17,6 +18,7 @@ _OTHER_SPELLINGS = {
 }
 _ENTRY = re.compile(r"""[^\s,;|`()\[\]"']+(?:[ \t]*\([^)]*\)?)?""")
 _KNOWN = (*BUILT_IN_TOOLS, *TOOL_NAMES, SKILLS)
+_MOUNTED_WHEN_NEEDED = (*SKILL_TOOLS, "run_code", "search_tools", OBJECT_TOOL, VALUE_TOOL)
 
 
 def entries(value: Value) -> list[str]:
@@ -50,3 +52,8 @@ def canonical(name: str) -> str:
         return f"{name}__*" if whole_server else name
     lowered = name.lower()
     return _OTHER_SPELLINGS.get(lowered, lowered if lowered in _KNOWN else name)
+
+
+def is_taken(name: str) -> bool:
+    """By one of Callboard's own tools, in any spelling."""
+    return canonical(name) in (*_KNOWN, *_MOUNTED_WHEN_NEEDED, "*") or name.lower().startswith("mcp__")

@@ -1,6 +1,7 @@
 """The tree while its lock is held: loaded afresh, recovered, and written one file at a time."""
 
 import os
+import shutil
 import threading
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -10,8 +11,8 @@ from msgspec.structs import replace
 
 from ...actors.codec import encode
 from ...actors.messages import Holder
-from ...actors.records import ROOT, Owners, Record, Role, as_shown
-from . import owners
+from ...actors.records import ROOT, Owners, Record, Role, as_shown, walk
+from . import owners, reports
 from .files import make_folder, naming, replace_durably
 from .lock import HeldLock
 from .roles import save_role
@@ -75,13 +76,18 @@ class Cycle:
             self._write(owner, children | {record.name: record}, [record.name])
 
     def discard(self, owner: str, record: Record) -> None:
+        """Files go after all that refers to them."""
+        below = [each for _, each in walk(self.owners, lambda _: True, record.id)]
+        if owner == ROOT and record.executions:
+            reports.remove_all(self._root, record.name)
         with self._writing:
             children = self._tree.owners.get(owner, {})
             if (listed := children.get(record.name)) and listed.id == record.id:
                 self._write(
                     owner, {name: child for name, child in children.items() if child is not listed}, [record.name]
                 )
-        self._remove_history(record)
+        for each in (record, *below):
+            self._remove_files(each)
 
     def _mark_as_parent(self, owner: str) -> None:
         grandparent = self._tree.parents[owner]
@@ -102,7 +108,7 @@ class Cycle:
                 self._write(owner, {child.name: child for child in recovered}, [child.name for child in left])
                 for child in left:
                     if child.state == "opening":
-                        self._remove_history(child)
+                        self._remove_files(child)
 
     def _move(self, new: str) -> None:
         """The root's own directory is saved last, so that a move which is cut off is made again."""
@@ -124,9 +130,16 @@ class Cycle:
         self._write(ROOT, self._tree.owners.get(ROOT, {}), ())
         self._root.make_listed(new)
 
-    def _remove_history(self, record: Record) -> None:
-        with suppress(OSError):  # nothing refers to it any more, so at worst it is ignored
-            os.unlink(self._root.history(record.id))
+    def _remove_files(self, record: Record) -> None:
+        root, pages = self._root, range(len(self._tree.pages.get(record.id, ())))
+        for path in (
+            Path(root.history(record.id)),
+            root.output_file(record.id),
+            *(root.owner_file(record.id, n) for n in pages),
+        ):
+            with suppress(OSError):  # nothing refers to it any more, so at worst it is ignored
+                os.unlink(path)
+        shutil.rmtree(root.command_output / record.id, ignore_errors=True)
 
 
 def _moved(repository: str, old: str, new: str) -> str:

@@ -64,6 +64,23 @@ class Part(Struct, frozen=True):
     content: Any = None
     tool_name: str | None = None
     args: Any = None
+    tool_call_id: str = ""
+    outcome: str = "success"
+
+    @property
+    def is_a_result(self) -> bool:
+        return self.part_kind in ("tool-return", "retry-prompt") and self.tool_name is not None
+
+    @property
+    def failed(self) -> bool:
+        return self.part_kind == "retry-prompt" or self.outcome != "success"
+
+    @property
+    def arguments(self) -> Any:
+        """As the model gave them, if they are not JSON."""
+        with suppress(*UNREADABLE):
+            return msgspec.json.decode(self.args or "{}") if isinstance(self.args, str) else self.args or {}
+        return self.args
 
 
 class Outline(Struct, frozen=True):
@@ -183,6 +200,21 @@ def saved_answer(path: str, start: int, form: HistoryFormat) -> str:
             except UNREADABLE as error:
                 raise damaged_entry(path, position, error) from None
     return answer
+
+
+def copy_of(path: str, result_of_open_calls: str) -> bytes:
+    """Its entries, for another history to start from."""
+    entries = [entry for entry, _ in read(path)]
+    last = outline(entries[-1].message).parts if entries and isinstance(entries[-1], MessageEntry) else ()
+    results = [
+        {"part_kind": "tool-return", "tool_name": part.tool_name, "tool_call_id": part.tool_call_id}
+        | {"content": result_of_open_calls}
+        for part in last
+        if part.part_kind == "tool-call"
+    ]
+    if results:
+        entries.append(MessageEntry(Raw(encode({"kind": "request", "parts": results}))))
+    return b"".join(encode(entry) + b"\n" for entry in entries)
 
 
 class Appender:

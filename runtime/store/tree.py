@@ -12,10 +12,10 @@ import msgspec
 
 from ...actors.codec import UNREADABLE
 from ...actors.errors import Code, RefusedError, error_of
-from ...actors.messages import Holder, LockState, Tree
+from ...actors.messages import Holder, LockState, Report, Tree
 from ...actors.news import Untold, untold
 from ...actors.records import ROOT, Record, as_shown, info, no_such_child, walk
-from . import lock, owners
+from . import lock, owners, reports
 from .cycle import Cycle, EndLeftovers
 from .files import damaged, make_folder, naming, open_private, reader
 from .root import Root
@@ -102,6 +102,15 @@ class TreeStore:
                 return msgspec.json.decode(file.read(), type=dict[str, object])["output"]
             except (*UNREADABLE, KeyError) as error:
                 raise damaged(path, f"is malformed ({error})") from None
+
+    def save_report(self, report: Report, fingerprint: str) -> None:
+        reports.save(self.root, report, fingerprint)
+
+    def has_report(self, name: str, fingerprint: str) -> bool:
+        return os.path.exists(reports.file_of(self.root, name, fingerprint))
+
+    def saved_report(self, name: str, fingerprint: str) -> Report | None:
+        return reports.load(self.root, name, fingerprint)
 
     def latest_turn(self) -> str:
         """The tag of the changes since the user's last prompt."""

@@ -6,9 +6,11 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 
 from ...actors.codec import encode
-from ...actors.messages import Message, Progress, Text
+from ...actors.messages import Message, Notice, Progress, Streamed
 
 BACKLOG_BYTES = 32 * 2**20
+_STREAM_BACKLOG_BYTES = 8 * 2**20
+_FALLEN_BEHIND = Notice("The host has fallen behind, so streamed events were left out. Reports are whole.")
 _CHUNK_BYTES = 2**16
 
 
@@ -26,10 +28,11 @@ class Outbox:
     def put(self, message: Message) -> None:
         line = encode(message) + b"\n"
         with self._changed:
-            # The whole reply follows in `turn_ended`, so a host that is this far behind can do without the pieces.
-            if self._broken or (isinstance(message, Text) and self._unwritten > BACKLOG_BYTES):
+            if self._broken:
                 return
             key = message.path if isinstance(message, Progress) else object()
+            if isinstance(message, Streamed) and self._unwritten > _STREAM_BACKLOG_BYTES:
+                key, line = _FALLEN_BEHIND, encode(_FALLEN_BEHIND) + b"\n"
             self._unwritten += len(line) - len(self._lines.pop(key, b""))
             self._lines[key] = line
             self._changed.notify_all()

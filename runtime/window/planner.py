@@ -7,6 +7,7 @@ from ...actors.ports import Caller, Errands, Plan, Snapshot
 from ...actors.records import Record
 from ..engines.kinds import kind_of
 from ..options import Options
+from ..project.inline import check_functions
 from ..project.projects import Projects
 from ..store import history
 from ..store.tree import TreeStore
@@ -17,16 +18,22 @@ class WindowPlanner:
     def __init__(self, options: Options, store: TreeStore, projects: Projects, notify: Callable[[str], None]) -> None:
         self._options, self._store, self._projects, self._notify = options, store, projects, notify
         self._for_turns: WindowSnapshot | None = None
+        self._functions: tuple[ToolDefinition, ...] = ()
+
+    def offer(self, functions: tuple[ToolDefinition, ...]) -> None:
+        check_functions(functions)
+        self._functions = functions
 
     def snapshot(self, directories: tuple[str, ...], otherwise: Snapshot | None = None) -> WindowSnapshot:
         fresh = self._snapshot(directories)
         if fresh.problem and isinstance(otherwise, WindowSnapshot):
             self._notify(f"Running work keeps its earlier settings. {fresh.problem.message}")
-            return WindowSnapshot(self._options, self._store, otherwise.projects, self._notify, directories)
+            return self._snapshot(directories, otherwise.projects)
         return fresh
 
-    def _snapshot(self, directories: tuple[str, ...]) -> WindowSnapshot:
-        return WindowSnapshot(self._options, self._store, self._projects.afresh(), self._notify, directories)
+    def _snapshot(self, directories: tuple[str, ...], projects: Projects | None = None) -> WindowSnapshot:
+        projects = projects or self._projects.afresh()
+        return WindowSnapshot(self._options, self._store, projects, self._notify, directories, self._functions)
 
     def tools(self) -> tuple[ToolDefinition, ...]:
         directory = self._store.directory()

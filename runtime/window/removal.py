@@ -27,7 +27,7 @@ def remove_root(root: Root) -> list[str]:
             root.worktrees.rmdir()
         # The root's owner file goes first: after a kill, the rest is files that nothing refers to.
         root.owner_file("root").unlink(missing_ok=True)
-        for folder in ("owners", "histories", "roles", "outputs", "receipts", "journals"):
+        for folder in ("owners", "histories", "roles", "outputs", "reports", "receipts", "journals"):
             with suppress(FileNotFoundError):
                 shutil.rmtree(root.folder / folder)
         shutil.rmtree(root.command_output, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""`diff`, `undo` and `merge`: which work a request means, and the errand that does it."""
+"""`diff`, `undo`, `merge` and `remove`: which work a request means, and the errand that does it."""
 
 import os
 from contextlib import ExitStack
@@ -9,10 +9,10 @@ from ...actors.errors import RefusedError
 from ...actors.messages import Changes, Merged, Undone
 from ...actors.permissions import Checkout, Permissions
 from ...actors.ports import Caller, Cycle, Errands
-from ...actors.records import Record
+from ...actors.records import Record, walk
 from ...actors.worker_messages import Journal
 from ..store.tree import TreeStore
-from ..workspace import merging
+from ..workspace import merging, worktrees
 from ..workspace.checkpoints import diffs, restoring
 
 
@@ -62,3 +62,12 @@ class Review:
         merged, worktree = errands.run(merging.merge, record.worktree, path, self._parent, self._parents, journals)
         cycle.save(self._caller.id, replace(record, worktree=worktree))
         return merged
+
+    def remove(self, errands: Errands, cycle: Cycle) -> list[str]:
+        assert self._record
+        kept = []
+        for record in (self._record, *(each for _, each in walk(cycle.owners, lambda _: True, self._record.id))):
+            if record.worktree and (path := self._store.root.worktrees / record.id).exists():
+                kept.append(errands.run(worktrees.close, record.worktree, path, None).path)
+        cycle.discard(self._caller.id, self._record)
+        return list(filter(None, kept))

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ...actors import briefing, model_tools
+from ...actors import briefing, forks, model_tools, resuming
 from ...actors.errors import RefusedError
 from ...actors.messages import Ask, Create, Dialog, ToolDefinition, WorktreeChanges
+from ...actors.model_text import NOTE_TAG
 from ...actors.permissions import Checkout, Permissions, SandboxExtras
 from ...actors.policy import DELEGATE, ToolPolicy, matches
 from ...actors.ports import Assignment, Caller, Cycle, Errands, Limits, Plan
@@ -20,9 +21,10 @@ from ...actors.records import Record, Role
 from ...actors.worker_messages import ModelChoice, Mount, Services, Setup
 from ..engines.kinds import kind_of
 from ..options import Options
-from ..project import models, services
+from ..project import inline, models, services
 from ..project.context import context_text
 from ..project.projects import Projects, resolve
+from ..project.rules import parsed
 from ..project.settings import DEFAULT_MAX_TURNS, Settings, lowest
 from ..project.trust import project_folder
 from ..store import history
@@ -32,6 +34,7 @@ from ..workspace import worktrees
 from ..workspace.checkpoints.work import changed_paths
 from ..workspace.permissions.judge import Judge
 from ..workspace.tidying import tidy
+from . import forking
 from .reviewing import Review
 
 _ROOT_ROLE = Role(
@@ -53,7 +56,9 @@ class WindowSnapshot:
         projects: Projects,
         notify: Callable[[str], None],
         directories: tuple[str, ...],
+        functions: tuple[ToolDefinition, ...],
     ) -> None:
+        self._functions = functions
         self._options, self._store, self._root, self._notify = options, store, store.root, notify
         self.projects, self._directories = projects, directories
         self.problem: RefusedError | None = None
@@ -71,9 +76,7 @@ class WindowSnapshot:
 
     def _limits(self, directories: tuple[str, ...]) -> Limits:
         root = self._settings
-        max_cost = lowest(
-            *(self.projects.settings(each).max_cost_usd for each in directories)
-        )  # a project can lower it
+        max_cost = lowest(self._options.max_cost, *(self.projects.settings(each).max_cost_usd for each in directories))
         return Limits(root.max_depth, self._options.max_live or root.max_live_agents, root.ui_timeout_ms, max_cost)
 
     @property
@@ -81,7 +84,8 @@ class WindowSnapshot:
         return self.projects.settings(self._directories[0])
 
     def role(self, request: Create) -> Role:
-        return self.projects.role(request.role, self._directories[-1])
+        role = Role(forks.ROLE) if request.fork else self.projects.role(request.role, self._directories[-1])
+        return inline.with_request(role, request)
 
     def tools(self, directory: str) -> tuple[ToolDefinition, ...]:
         projects, aliases = self.projects, self._settings.model_aliases
@@ -92,20 +96,35 @@ class WindowSnapshot:
         latest = "none" if is_prompted else self._store.latest_turn()
         root = Caller(self._directories, journal=_new_tag() if latest == "none" else latest)
         self.projects.check_directory(self._directories[0], root)
-        choice = ModelChoice(self._required_default())
-        mount = self._mount(root, _ROOT_ROLE, str(self._root.session_file), choice, delegates=True)
+        mount = self._root_mount(root)
         news = None
         with suppress(RefusedError):  # a damaged tree is for the requests that need it to report
             news = self._store.news_for_root()
         return Plan(replace(mount, stream_text=True), root, self, self.limits, news)
 
+    def _root_mount(self, root: Caller) -> Mount:
+        choice = ModelChoice(self._required_default())
+        return self._mount(root, _ROOT_ROLE, str(self._root.session_file), choice, delegates=True)
+
+    def _fork(self, assignment: Assignment, request: Create, role: Role) -> tuple[Role, ModelChoice, bytes]:
+        caller = assignment.caller
+        parent = assignment.parents_mount or (None if self._root.hosted or caller.choice else self._root_mount(caller))
+        conversation = forking.conversation_of(parent)
+        assert parent
+        choice = self._choose_model(assignment, request, role)
+        forking.refuse_differences(request, choice, caller.role, caller.choice or parent.choice)
+        return forking.role_of(parent, role.tools), choice, conversation
+
     def plan(self, assignment: Assignment, cycle: Cycle, errands: Errands) -> tuple[Plan, Record]:
         request, caller, basis = assignment.request, assignment.caller, assignment.basis
-        fallback = None
+        fallback, inherited = None, b""
         if isinstance(basis, Role):
             assert isinstance(request, Create)
-            role, choice = basis, self._choose_model(assignment, request, basis)
-            record = self._new_record(assignment, request, basis, choice, errands)
+            if request.fork:
+                role, choice, inherited = self._fork(assignment, request, basis)
+            else:
+                role, choice = basis, self._choose_model(assignment, request, basis)
+            record = self._new_record(assignment, request, role, choice, errands)
         else:
             assert isinstance(request, Ask)
             role = load_role(self._root, basis.role_hash)
@@ -120,31 +139,59 @@ class WindowSnapshot:
             worktree=caller.worktree if at_home else None,
             journal="/".join(filter(None, [caller.journal, _new_tag()])),
             host_trusts=caller.host_trusts,
+            role=role.name,
+            stream=request.id if request.stream else caller.stream,
         )
         if record.worktree:
             agent = evolve(agent, worktree=Checkout(str(self._worktree_path(record)), record.worktree.repository))
         delegates = ToolPolicy(role.tools, agent.denied_tools).may_delegate(in_parents_directory=at_home)
-        role = replace(role, max_turns=request.max_turns or role.max_turns)
+        limited = replace(role, max_turns=request.max_turns or role.max_turns)
         mount = replace(
-            self._mount(agent, role, self._root.history(record.id), choice, delegates=delegates),
+            self._mount(agent, limited, self._root.history(record.id), choice, delegates=delegates),
             fallback=fallback,
             timeout_s=request.timeout_s,
             changes_model=bool(request.model or request.thinking),
             output_schema=request.output_schema,
+            judge_output=request.judge_output,
             check=request.check or role.check,
+            traceparent=request.traceparent,
         )
         if request.check and assignment.by_model and not mount.permissions.policy.permits("bash"):
             raise RefusedError("INVALID_ARGUMENT", "A check is a command, and this role may run none.")
         form = kind_of(record.engine).history
-        if isinstance(basis, Record):
-            history.move_to(mount.history, mount.directory, form)
-            record = replace(record, latest_from=history.inspect(mount.history, record.id, self._root.key, form)[1])
         news = self._store.news(cycle.owners.get(record.id, {}).values()) if record.has_children else None
-        header = history.header(record.id, self._root.key, choice, mount.directory, form)
-        plan = Plan(
-            mount, agent, self, self._limits(agent.directories), news, self._approval(assignment, mount), header
+        plan = Plan(mount, agent, self, self._limits(agent.directories), news, self._approval(assignment, mount))
+        if isinstance(basis, Role):
+            start = history.header(record.id, self._root.key, choice, mount.directory, form) + inherited
+            plan = evolve(plan, role=role, history_header=start, note=self._fork_note(agent) if inherited else None)
+            latest_from = len(start) if inherited else 0
+        else:
+            history.move_to(mount.history, mount.directory, form)
+            latest_from = history.inspect(mount.history, record.id, self._root.key, form)[1]
+            plan = self._continued(plan, assignment, record, latest_from)
+        return plan, replace(
+            record,
+            latest_from=latest_from,
+            latest_request=assignment.fingerprint,
+            functions=tuple(sorted({*record.functions, *(each.name for each in mount.functions)})),
+            delegates=delegates,
+            window=self._store.window,
+            journal=agent.journal,
         )
-        return plan, replace(record, delegates=delegates, window=self._store.window, journal=agent.journal)
+
+    def _fork_note(self, agent: Caller) -> str:
+        return " ".join(filter(None, [forks.NOTE, briefing.AS_SUBAGENT, self._about_worktree(agent)]))
+
+    def _about_worktree(self, agent: Caller) -> str:
+        setup = self.projects.settings(agent.directories[-1]).worktree_setup
+        return briefing.in_worktree(agent.worktree.repository, setup) if agent.worktree else ""
+
+    def _continued(self, plan: Plan, assignment: Assignment, record: Record, history_end: int) -> Plan:
+        if absent := sorted(set(record.functions) - {each.name for each in self._functions}):
+            plan = evolve(plan, note=f"{NOTE_TAG} {briefing.tools_not_here(absent)}")
+        has_its_prompt = history_end > max(record.latest_from, len(history.first_line(plan.mount.history)))
+        goes_on = assignment.request.resume and record.latest_request == assignment.fingerprint and has_its_prompt
+        return evolve(plan, prompt=resuming.GO_ON) if goes_on else plan
 
     # The workspace
 
@@ -207,6 +254,7 @@ class WindowSnapshot:
         if verdict.effect == "deny":
             raise RefusedError("ABORTED", f"Not started, because {verdict.because}.")
         title = f"{kind.title} subagent {assignment.request.name!r}: {assignment.request.prompt}"
+        title += f"\nIts check: {mount.check}" if mount.check else ""
         return replace(verdict.dialog(title, mount.directory), path=caller.path) if verdict.effect == "ask" else None
 
     # Records
@@ -232,6 +280,7 @@ class WindowSnapshot:
             has_children=False,
             updated=time.time(),
             latest_from=0,
+            created_by=assignment.fingerprint,
             worktree=errands.run(worktrees.choose, directory, request.name, assignment.id) if wants_worktree else None,
         )
 
@@ -285,13 +334,14 @@ class WindowSnapshot:
         instructions = [
             role.prompt,
             briefing.AS_SUBAGENT if agent.path else "",
-            briefing.in_worktree(agent.worktree.repository, own.worktree_setup) if agent.worktree else "",
+            self._about_worktree(agent),
             briefing.how_to_work(permissions, asks_for_approval=not self_contained),
             ""
             if self_contained
             else context_text(project_folder(directory), Path(directory), permissions, self._notify),
         ]
         tools = self.tools(directory) if delegates else ()
+        shown = role.forked.policy if role.forked else permissions.policy
         # The root's limits bind the whole tree, and another project can only lower them. The default is no limit on
         # what a request or role asks for.
         max_turns = root.max_turns if own.max_turns is None else min(own.max_turns, root.max_turns or DEFAULT_MAX_TURNS)
@@ -302,9 +352,14 @@ class WindowSnapshot:
             choice=choice,
             fallback=None,
             instructions="\n\n".join(filter(None, instructions)),
+            path=agent.path,
+            functions=tuple(each for each in self._functions if shown.permits(each.name)),
+            forked=role.forked,
+            stream_text=agent.stream is not None,
+            stream_calls=agent.stream is not None,
             permissions=permissions,
             delegation_tools=tuple(tool for tool in tools if not matches(tool.name, permissions.policy.denied)),
-            services=Services() if self_contained else self._services(directory, role, permissions.policy),
+            services=Services() if self_contained else self._services(directory, role, shown),
             max_turns=lowest(max_turns, role.max_turns) or DEFAULT_MAX_TURNS,
             stall_timeout_s=min(root.stall_timeout_s, own.stall_timeout_s),
             metered=self._limits(agent.directories).max_cost_usd is not None,
@@ -318,6 +373,7 @@ class WindowSnapshot:
     ) -> Permissions:
         policy, root = ToolPolicy(role.tools, agent.denied_tools), self._root
         approve, rules = self._options.approve or self._settings.approve, self.projects.rules(agent.directories)
+        rules += tuple(parsed("allow", self._options.allow, Path("--allow")))
         readable = (str(root.command_output / agent.id), *[str(root.worktrees)] * delegates)
         extras, project = self.projects.settings(agent.directories[-1]).sandbox, project_folder(agent.directories[-1])
         writable, shown = (

@@ -28,8 +28,9 @@ def _load(preload: Preload) -> None:
 
     from ..engines.kinds import all_kinds
     from ..workspace import merging  # noqa: F401
-    from . import keeper, worker  # noqa: F401
+    from . import keeper, tracing, worker  # noqa: F401
 
+    tracing.is_on()
     for kind in all_kinds().values():
         kind.preload(preload.forecast, preload.scratch)
 

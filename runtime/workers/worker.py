@@ -9,7 +9,7 @@ from typing import NoReturn
 from ...actors.codec import encode
 from ...actors.errors import error_of
 from ...actors.lifecycle import GRACE_S, PULSES_PER_STALL
-from ...actors.messages import Notice
+from ...actors.messages import Notice, Outcome
 from ...actors.worker_messages import (
     INSIDE_WORKER,
     Dispose,
@@ -27,6 +27,7 @@ from ..engines import duties
 from ..engines.engine import Link
 from ..engines.kinds import kind_of
 from ..workspace.workspace import Workspace
+from . import tracing
 from .channel import Connection, receive_share, to_worker
 from .errands import perform
 
@@ -67,14 +68,14 @@ async def _serve(channel: Connection, environment: dict[str, str], rehearses: bo
     assert isinstance(mount, Mount)
     os.environ[INSIDE_WORKER] = environment[INSIDE_WORKER] = mount.history
     inputs: asyncio.Queue[Input | RunCheck] = asyncio.Queue()
-    disposing = asyncio.Event()
+    disposing: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
 
     def dispatch() -> None:
         match message := receive():
             case Input() | RunCheck():
                 inputs.put_nowait(message)
-            case Dispose():
-                disposing.set()
+            case Dispose(outcome):
+                disposing.set_result(outcome)
             case Mount() | Errand():
                 raise AssertionError("a worker mounts once")
             case _:
@@ -83,6 +84,8 @@ async def _serve(channel: Connection, environment: dict[str, str], rehearses: bo
     asyncio.get_running_loop().add_reader(channel.fileno(), dispatch)
     try:
         os.chdir(mount.directory)
+        if trace := tracing.Trace(mount) if tracing.is_on() else None:
+            link.traceparent = trace.traceparent
         workspace = Workspace(
             mount.directory, mount.permissions, mount.journal, environment, lambda text: send(Notice(text))
         )
@@ -91,7 +94,7 @@ async def _serve(channel: Connection, environment: dict[str, str], rehearses: bo
         send(Mounted(await engine.mount()))
     except Exception as failure:
         send(RunEnded("failed", error=error_of(failure, "MOUNT_FAILED")))
-        await disposing.wait()
+        await disposing
         return
 
     async def take(given: Input | RunCheck) -> None:
@@ -101,12 +104,14 @@ async def _serve(channel: Connection, environment: dict[str, str], rehearses: bo
             send(await duties.run_check(mount, workspace, link))
 
     tasks = [asyncio.create_task(each) for each in (_feed(take, inputs, link), _pulse(link, mount.stall_timeout_s))]
-    await disposing.wait()
+    outcome = await disposing
     for task in tasks:
         task.cancel()
-    await engine.dispose()
+    await engine.dispose(outcome)
     await asyncio.wait(tasks, timeout=GRACE_S / 2)  # a check may be ending its command
     await workspace.shell.close()
+    if trace:
+        trace.end(outcome)
     _leave()  # without waiting for threads that a tool may have left
 
 

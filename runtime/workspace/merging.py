@@ -16,6 +16,7 @@ from . import worktrees
 from .checkpoints import diffs, restoring
 from .checkpoints.recorder import Recorder
 from .checkpoints.store import Change, Objects, Version, digest_of
+from .checkpoints.work import latest_undo
 from .git import git, git_bytes
 from .permissions.judge import Judge
 
@@ -57,6 +58,10 @@ def merge(
     """Returns the worktree as later merges must know it."""
     if not (path / ".git").exists():
         if not worktrees.is_there(worktree, path):
+            if latest_undo(journals[0]):
+                raise RefusedError(
+                    "INVALID_ARGUMENT", "It was merged, and that was undone. Undo again to have it back."
+                )
             return Merged(()), worktree
         worktrees.check_out(worktree, path, parent, ".", permissions)
     worktrees.commit_work(path, permissions)
@@ -64,7 +69,7 @@ def merge(
     judge, recorder = Judge(top, permissions), Recorder(top, permissions, *journals)
     edits = list(_edits(worktree, path, Path(top)))
     deleted = {edit.name for edit in edits if not os.path.lexists(path / edit.name) or _is_folder(path / edit.name)}
-    wanted, conflicts = dict[str, Change](), []
+    wanted, conflicts = {each.name: each for each in _emptied_folders(path, Path(top), deleted)}, []
     for edit in edits:
         try:
             if judge.is_private(edit.name) or any(
@@ -85,7 +90,7 @@ def merge(
         )
         why = ", ".join(f"{name} ({why})" for name, why in list(failed.items())[:100])
         raise RefusedError("MERGE_CONFLICT", f"Nothing was changed, because these could not be written: {why}.")
-    files = tuple(each.name for each in changes if not (each.after and each.after.kind == "folder"))
+    files = tuple(each.name for each in changes if any(v and v.kind != "folder" for v in (each.before, each.after)))
     worktree = Worktree(worktree.repository, worktree.branch, git(path, "rev-parse", "HEAD"))
     if note := worktrees.other_work(worktree, path):
         extras = worktrees.Extras.of(path)
@@ -101,6 +106,18 @@ def _is_folder(path: Path) -> bool:
     return path.is_dir() and not path.is_symlink()
 
 
+def _is_emptied(top: Path, name: str, deleted: set[str]) -> bool:
+    if not _is_folder(top / name):
+        return name in deleted
+    return all(_is_emptied(top, f"{name}/{each}", deleted) for each in os.listdir(top / name))
+
+
+def _emptied_folders(child: Path, top: Path, deleted: set[str]) -> Iterator[Change]:
+    for name in {str(folder) for each in deleted for folder in Path(each).parents[:-1]}:
+        if _is_folder(top / name) and not _is_folder(child / name) and _is_emptied(top, name, deleted):
+            yield Change(name, Version("folder", stat.S_IMODE((top / name).stat().st_mode)), None)
+
+
 def _changes_for(edit: _Edit, child: Path, top: Path, deleted: set[str], objects: Objects) -> Iterator[Change]:
     """Raises `ValueError` with the conflict."""
     name = edit.name
@@ -114,7 +131,10 @@ def _changes_for(edit: _Edit, child: Path, top: Path, deleted: set[str], objects
     if theirs and not os.path.exists(objects.path(theirs.digest)):
         raise ValueError("it is too large to merge")
     if ours and ours.kind == "folder":
-        raise ValueError("it is a folder here")
+        if not (theirs and _is_emptied(top, name, deleted)):
+            raise ValueError("it is a folder here")
+        yield Change(name, ours, theirs)
+        return
     our_digest, their_digest = ours and ours.digest, theirs and theirs.digest
     if not (ours and theirs and ours.kind == theirs.kind == "file"):
         if our_digest not in (base, their_digest):
@@ -134,6 +154,8 @@ def _changes_for(edit: _Edit, child: Path, top: Path, deleted: set[str], objects
 def _merged_lines(ours: bytes, base: bytes | None, theirs: bytes) -> bytes:
     if base is None:
         raise ValueError("both sides made it")
+    if 0 < ours.count(b"\n") == ours.count(b"\r\n") and b"\r" not in base + theirs:  # git made the copy's LF
+        base, theirs = (each.replace(b"\n", b"\r\n") for each in (base, theirs))
     with tempfile.TemporaryDirectory() as folder:
         for name, content in (("ours", ours), ("base", base), ("theirs", theirs)):
             Path(folder, name).write_bytes(content)

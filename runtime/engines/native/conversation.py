@@ -49,7 +49,7 @@ def _dump(messages: Sequence[ModelMessage]) -> bytes:
 
 
 class Conversation:
-    def __init__(self, path: str, on_read: Callable[[int], None]) -> None:
+    def __init__(self, path: str, on_read: Callable[[int], None], on_saved: Callable[[Raw], None]) -> None:
         self.messages: list[ModelMessage] = []
         self.answer = ""
         self.first_situation: Situation | None = None
@@ -58,7 +58,7 @@ class Conversation:
         self._earlier: list[str] = []
         self._current: list[str] = []
         self._load(path)
-        self._file, self._on_read = history.Appender(path), on_read
+        self._file, self._on_read, self._on_saved = history.Appender(path), on_read, on_saved
         self._saved_requests = 0
         """How many of the requests after the last response are in the file."""
 
@@ -95,6 +95,7 @@ class Conversation:
                     history.MessageEntry(message, None if source == "check" else source, self.unsaved_situation)
                 )
                 self.unsaved_situation = None
+                self._on_saved(message)
                 if source in ("prompt", "steer"):
                     self._current += _said_in(request)
                 if number is not None:
@@ -105,6 +106,7 @@ class Conversation:
         message = _one(response)
         self.answer = history.answer_after(self.answer, history.outline(message))
         self._file.append(history.MessageEntry(message))
+        self._on_saved(message)
         self._saved_requests = 0
 
     def keep_interrupted_output(self, output: str) -> None:

@@ -11,10 +11,11 @@ from typing import Any
 
 from msgspec.structs import replace
 from pydantic_ai import Agent, AgentRun, RunContext
-from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.capabilities import AbstractCapability, Instrumentation
 from pydantic_ai.exceptions import AgentRunError, OutputTokenLimitExceeded, UserError
 from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, UserPromptPart
 from pydantic_ai.models import Model, ModelRequestContext
+from pydantic_ai.models.instrumented import InstrumentationSettings
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.usage import RunUsage, UsageLimits
 from pydantic_ai.workspaces import LocalWorkspaceBackend
@@ -22,7 +23,7 @@ from pydantic_ai.workspaces import LocalWorkspaceBackend
 from ....actors import briefing
 from ....actors.briefing import Situation
 from ....actors.errors import Error, RefusedError, describe, error_of, log_fault
-from ....actors.messages import Usage
+from ....actors.messages import SCRIPTED_MODEL, Outcome, Usage
 from ....actors.model_text import NOTE_TAG
 from ....actors.worker_messages import Input, ModelChoice, Mount, Read, RunBegan, SteerAnswer
 from ...workspace.situation import situation, uncommitted_changes
@@ -39,9 +40,15 @@ from .output import Structured, output_type
 from .requests.faults import BrokenStreamError, StalledError
 from .requests.fitting import Fitting
 from .requests.steady_model import SteadyModel
+from .scripted import scripted_model
 from .skills import Skills
 
 logger = logging.getLogger(__name__)
+
+_WITHOUT_CONTENT: dict[str, Any] = dict.fromkeys(
+    ("include_content", "include_binary_content", "include_model_request_parameters", "include_message_history"), False
+)
+"""A trace must not carry prompts or files to wherever it is sent."""
 
 
 @dataclass
@@ -81,7 +88,7 @@ class NativeEngine:
         self._notes: list[Input] = []
         own_numbers = itertools.count(-1, -1)
         self._extensions = extensions.Extensions(
-            link, lambda text: self._queue(Input(next(own_numbers), "prompt", text))
+            link, mount.path, lambda text: self._queue(Input(next(own_numbers), "prompt", text))
         )
         self._stack = AsyncExitStack()
         self._unread: dict[int, Input] = {}
@@ -95,19 +102,20 @@ class NativeEngine:
         warnings.simplefilter("ignore")  # the library's advice is for programmers, and would land in a terminal
         network.prepare_environment()
         mount, meter = self._mount, self._meter
-        conversation = self._conversation = Conversation(mount.history, self._was_read)
+        conversation = self._conversation = Conversation(mount.history, self._was_read, meter.saved)
         for sight in file_tools.sights_in(conversation.messages):
             self._workspace.files.sights.add(sight)
         self._model = SteadyModel(self._first_model(), meter, mount.stall_timeout_s)
         self._model.recall(conversation.messages)
         await extensions.load(self._extensions, mount.services.extensions)
         capabilities = [
+            *([Instrumentation(InstrumentationSettings(**_WITHOUT_CONTENT))] if self._link.traceparent else []),
             _BeforeEachRequest(self._before_request, self._settings_now),
             *self._extensions.capabilities,
             Fitting(self._model, conversation, meter, self._stated_window, self._fall_back_after),
         ]
-        output = output_type(mount.output_schema, self._may_answer_in_words)
-        mount = replace(mount, instructions=f"{mount.instructions}\n\n{self._situation().text()}")
+        output = output_type(mount, self._link, self._may_answer_in_words)
+        mount = replace(mount, instructions=f"{(mount.forked or mount).instructions}\n\n{self._situation().text()}")
         self._agent = await assemble(
             mount, self._link, self._model, self._skills, output, capabilities, self._environment, self._stack
         )
@@ -152,7 +160,7 @@ class NativeEngine:
         return model
 
     def _use(self, name: str) -> Model:
-        model = self._build(name)
+        model = scripted_model(self._link) if name == SCRIPTED_MODEL else self._build(name)
         self._meter.model = name
         self._settings, notice = settings_for(model, self._mount.choice.thinking)
         if notice:
@@ -224,11 +232,12 @@ class NativeEngine:
         self._unread.pop(number, None)
         self._link.send(Read(number))
 
-    async def dispose(self) -> None:
+    async def dispose(self, outcome: Outcome) -> None:
         self._over = True
         if self._talking:
             self._talking.cancel()
             await asyncio.wait([self._talking])
+        await extensions.run_end_hooks(self._extensions, outcome)
         await self._stack.aclose()
 
     async def _talk(self) -> None:

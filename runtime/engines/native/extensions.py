@@ -9,17 +9,20 @@ from typing import Any, Final, Literal
 from pydantic_ai.capabilities import AbstractCapability
 
 from ....actors.errors import RefusedError, describe
-from ....actors.messages import Dialog
+from ....actors.messages import AgentPath, Dialog, Notice, Outcome
 from ..engine import Link
 
 InputHook = Callable[[str, Literal["prompt", "steer"]], object | Awaitable[object]]
+EndHook = Callable[[Outcome], object | Awaitable[object]]
 
 
 class Extensions:
     HANDLED: Final = object()
     """What an input hook returns to consume the input."""
 
-    def __init__(self, link: Link, send: Callable[[str], None]) -> None:
+    def __init__(self, link: Link, path: AgentPath, send: Callable[[str], None]) -> None:
+        self.path = path
+        self._end_hooks: list[EndHook] = []
         self._link, self._send = link, send
         self.capabilities: list[AbstractCapability[Any]] = []
         self._hooks: list[InputHook] = []
@@ -31,6 +34,11 @@ class Extensions:
     def on_input(self, hook: InputHook) -> InputHook:
         """`hook(text, kind)` returns other text, `HANDLED`, or `None` to leave the input as it is."""
         self._hooks.append(hook)
+        return hook
+
+    def on_end(self, hook: EndHook) -> EndHook:
+        """`hook(outcome)` runs as the execution ends, and has a few seconds."""
+        self._end_hooks.append(hook)
         return hook
 
     def send(self, text: str) -> None:
@@ -75,6 +83,14 @@ async def run_hooks(extensions: Extensions, text: str, kind: Literal["prompt", "
         if isinstance(result, str):
             text = result
     return text
+
+
+async def run_end_hooks(extensions: Extensions, outcome: Outcome) -> None:
+    for hook in extensions._end_hooks:
+        try:
+            await _awaited(hook(outcome))
+        except Exception as error:
+            extensions._link.send(Notice(f"An extension's end hook failed: {describe(error)}"))
 
 
 async def _awaited(result: object) -> object:

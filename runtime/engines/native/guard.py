@@ -13,8 +13,8 @@ from pydantic_ai.tools import ToolDefinition
 
 from ....actors.codec import encodable
 from ....actors.errors import describe
-from ....actors.model_text import shortened
-from ....actors.policy import BUILT_IN_TOOLS, DELEGATE, SKILLS
+from ....actors.model_text import MAX_RESULT_CHARS, shortened
+from ....actors.policy import BUILT_IN_TOOLS, DELEGATE, SKILL_TOOLS, SKILLS, ToolPolicy
 from ...workspace.directory import WorkspaceError
 from ...workspace.permissions.judge import Verdict
 from ...workspace.workspace import Workspace
@@ -22,13 +22,14 @@ from ..approvals import refusal_of
 from ..engine import Link
 from . import skills
 
-MAX_RESULT_CHARS = 60_000
-"""Above what `read` gives at once, so that its hint on how to go on is never cut off."""
-
 
 @dataclass
 class Guard(AbstractCapability[Workspace]):
     link: Link
+    shown: ToolPolicy
+    """A fork is shown its parent's tools."""
+    withheld: frozenset[str]
+    """Those of `already_judged` that a fork may not call."""
     already_judged: frozenset[str]
     """Tools that are mounted only where the policy lets them be, and that it does not know by name."""
     real_names: dict[str, str]
@@ -37,18 +38,21 @@ class Guard(AbstractCapability[Workspace]):
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="innermost")  # so that it judges the arguments that will really be used
 
-    def _permits(self, ctx: RunContext[Workspace], tool: str) -> bool:
-        return tool in self.already_judged or not ctx.deps.judge.role_refusal(self.real_names.get(tool, tool), tool)
+    def _is_shown(self, tool: str) -> bool:
+        return tool in self.already_judged or self.shown.permits(self.real_names.get(tool, tool), tool)
 
     async def prepare_tools(self, ctx: RunContext[Workspace], tool_defs: list[ToolDefinition]) -> list[ToolDefinition]:
-        return [tool for tool in tool_defs if self._permits(ctx, tool.name)]
+        return [tool for tool in tool_defs if self._is_shown(tool.name)]
 
     async def before_model_request(
         self, ctx: RunContext[Workspace], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         """Tools that run at the provider never come back through this gate, so they are withheld."""
         parameters = request_context.model_request_parameters
-        kept = [tool for tool in parameters.native_tools if tool.kind == "tool_search" or self._permits(ctx, tool.kind)]
+        refusal = ctx.deps.judge.role_refusal
+        kept = [
+            tool for tool in parameters.native_tools if tool.kind == "tool_search" or not refusal(tool.kind, tool.kind)
+        ]
         if len(kept) != len(parameters.native_tools):
             request_context.model_request_parameters = replace(parameters, native_tools=kept)
         return request_context
@@ -67,6 +71,8 @@ class Guard(AbstractCapability[Workspace]):
         name, judge = call.tool_name, ctx.deps.judge
         tool = self.real_names.get(name, name)
         refusal = None if name in self.already_judged else judge.role_refusal(tool, name)
+        if name in self.withheld:
+            refusal = Verdict("deny", f"a fork may not use {name}")
         if tool == "bash" and not refusal:
             verdict, args = await _judge_command(ctx.deps, args)
         else:
@@ -121,7 +127,7 @@ def _as_rules_name_it(tool: str, args: dict[str, Any]) -> tuple[str, str | None]
     """The tool, and what a rule's scope is matched against."""
     if tool == DELEGATE:
         return tool, str(args.get("agent_type") or "general").strip()
-    if tool in skills.TOOLS:
+    if tool in SKILL_TOOLS:
         return SKILLS, str(args.get("skill") or args.get("id")).removeprefix(skills.ID_PREFIX)
     return tool, args.get("path") if tool in BUILT_IN_TOOLS else None
 

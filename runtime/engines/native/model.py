@@ -14,7 +14,6 @@ from .chat_streams import TidyingClient
 from .network import tls_context
 from .providers import EXTRAS, problem_with_model
 
-SCRIPTED = "scripted:demo"
 _NO_TIMEOUT_S = 10**7
 """A stall is judged by beats, which stand still while the machine sleeps. An HTTP timeout would not."""
 
@@ -25,10 +24,6 @@ built_ahead: dict[str, Model] = {}
 def build_model(name: str, **provider_options: Any) -> Model:
     if name in built_ahead and not provider_options:
         return built_ahead[name]
-    if name == SCRIPTED:
-        from .scripted import demo_model
-
-        return demo_model()
     if problem := problem_with_model(name):
         raise _unavailable(name, problem)
     try:

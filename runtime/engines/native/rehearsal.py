@@ -137,5 +137,5 @@ async def perform() -> RunEnded:
         await engine.mount()
         await engine.take(Input(1, "prompt", "Rehearse."))
         await settled
-        await engine.dispose()
+        await engine.dispose("completed")
     return settled.result()

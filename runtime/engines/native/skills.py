@@ -12,11 +12,12 @@ from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai_harness.skills import SkillDefinition
 
 from ....actors.messages import Notice
+from ....actors.policy import SKILL_TOOLS
 from ....actors.worker_messages import Services, Skill
 from ...workspace.permissions.judge import Judge
 from ..engine import Link
 
-_LOAD, _LOAD_BESIDE_EXTENSIONS, _READ = TOOLS = ("load_capability", "load_skill", "read_skill_file")
+_LOAD, _LOAD_BESIDE_EXTENSIONS, _READ = SKILL_TOOLS
 ID_PREFIX = "skill-"
 _PAGE_CHARS = 50_000
 _COMMAND = re.compile(r"/(?:skill:)?(\S+)\s*(.*)", re.DOTALL)

@@ -1,4 +1,4 @@
-"""The `bash` tool, and the delegation tools as Pydantic AI tools."""
+"""The `bash` tool, the delegation tools and the host's functions, as Pydantic AI tools."""
 
 from collections.abc import Iterable
 from typing import Annotated, Any
@@ -8,9 +8,11 @@ from pydantic_ai import RunContext, Tool
 from pydantic_ai.exceptions import ToolFailed
 
 from ....actors.messages import ToolDefinition
+from ....actors.model_text import MAX_RESULT_CHARS, shortened
 from ...workspace.commands.shell import DEFAULT_TIMEOUT_S
 from ...workspace.workspace import Workspace
 from ..engine import Link
+from .schemas import fit_for_providers
 
 
 async def bash(
@@ -47,5 +49,18 @@ def delegation_tools(definitions: Iterable[ToolDefinition], link: Link) -> list[
             definition.parameters,
             sequential=definition.name == "merge_subagent",
         )
+
+    return [tool(definition) for definition in definitions]
+
+
+def function_tools(definitions: Iterable[ToolDefinition], link: Link) -> list[Tool[Any]]:
+    def tool(definition: ToolDefinition) -> Tool[Any]:
+        async def call(**arguments: Any) -> str:
+            result = await link.call_function(definition.name, arguments)
+            if result.failed:
+                raise ToolFailed(shortened(result.text, MAX_RESULT_CHARS))
+            return result.text
+
+        return Tool.from_schema(call, definition.name, definition.description, fit_for_providers(definition.parameters))
 
     return [tool(definition) for definition in definitions]

@@ -12,7 +12,9 @@ import msgspec
 from ....actors import briefing
 from ....actors.errors import Error, RefusedError, error_of
 from ....actors.lifecycle import PULSES_PER_STALL
-from ....actors.messages import Notice, Usage
+from ....actors.messages import Notice, Outcome, Usage
+from ....actors.model_text import MAX_RESULT_CHARS, NOTE_TAG, shortened
+from ....actors.model_tools import TOOL_NAMES
 from ....actors.policy import WRITING_TOOLS, ToolPolicy
 from ....actors.worker_messages import Input, ModelChoice, Mount, Read, RunBegan, SteerAnswer
 from ...store import history
@@ -22,11 +24,13 @@ from ...workspace.workspace import Workspace
 from .. import endings
 from ..engine import Link
 from ..meter import Meter, Stop
+from ..results import ResultTool
 from . import flags, program
 from .dialogs import Dialogs
 from .history import PI_FORMAT, Message, as_entry
 from .inputs import UnreadInputs
 from .process import PiProcess, Record
+from .results import PiResult
 
 _ABOUT_THE_MODEL = re.compile(r'Error: Model "|No models available')
 _START_PATIENCE_S = 10.0
@@ -49,13 +53,15 @@ class PiEngine:
         self._answer = self._compaction_failure = ""
         self._last_reply = Message()
         self._note: str | None = None
+        self._result: PiResult | None = None
+        self._reports_taken = 0
 
     # Mounting
 
     async def mount(self) -> ModelChoice:
         mount = self._mount
         if mount.output_schema is not None:
-            raise RefusedError("INVALID_ARGUMENT", "An output_schema needs the native engine, and this one is Pi.")
+            self._result = PiResult(ResultTool(mount.output_schema, mount, self._link))
         has_messages = (
             sum(1 for _ in history.read(mount.history, 0, PI_FORMAT)) > 0
         )  # all of it: Pi passes over damage in silence
@@ -98,6 +104,9 @@ class PiEngine:
         if given.source == "note":
             self._unread.note, self._note = given.number, given.text
         elif given.source in ("report", "check"):
+            self._reports_taken += given.source == "report"
+            if self._result:
+                self._result.value = None
             self._unread.reports.append(given.number)
             self._pi.tell_extension({"type": "report", "text": given.text})
         elif given.source == "steer":
@@ -175,7 +184,11 @@ class PiEngine:
                 self._count(event["entry"]["usage"])
             case "agent_settled":
                 self._run, self._silent_beats = "over", None
-                self._end_run("cancelled" if event["aborted"] else self._stop())
+                stop = "cancelled" if event["aborted"] else self._stop()
+                if self._result and self._result.value is None and stop == "answered":
+                    self._pi.run(self._insist_on(self._result))
+                else:
+                    self._end_run(stop)
             case "extension_ui_request":
                 self._pi.run(self._dialog(event))
             case "extension_error" if event["event"] == "send_message" and self._unread.reports:
@@ -184,7 +197,12 @@ class PiEngine:
                 self.warning(f"The extension {event['extensionPath']} failed in {event['event']}: {event['error']}")
 
     def _message(self, message: Message, usage: Record | None) -> None:
+        if entry := as_entry(message):
+            self._meter.saved(entry.message)
         if message.role != "assistant":
+            is_a_miss = self._result and message.is_error and message.tool_name == self._result.tool.definition.name
+            if self._result and is_a_miss and (error := self._result.missed()):
+                self._end_run(error)
             self._unread.saved(message)
             self._count(usage)
             return
@@ -192,8 +210,17 @@ class PiEngine:
         self._count(usage, requests=int(message.stop_reason not in ("error", "aborted")))
         calls = (block for block in message.blocks if block.type == "toolCall")
         self._meter.replied((call.name, call.arguments if isinstance(call.arguments, dict) else {}) for call in calls)
-        if entry := as_entry(message):
+        if entry:
             self._answer = history.answer_after(self._answer, history.outline(entry.message))
+
+    async def _insist_on(self, result: PiResult) -> None:
+        problem = await result.take_text(self._answer)
+        if not problem or self._meter.over_budget or self._link.children_submitted > self._reports_taken:
+            self._end_run("answered")
+        elif error := result.missed():
+            self._end_run(error)
+        else:
+            await self.take(Input(0, "check", f"{NOTE_TAG} {result.tool.reminder} {problem}"))
 
     def _count(self, usage: Record | None, *, requests: int = 0) -> None:
         """Tools, compaction and cache warming use tokens too."""
@@ -226,7 +253,17 @@ class PiEngine:
                 self._version = request["version"]
                 mount, restricted = self._mount, self._policy != ToolPolicy()
                 instructions = f"{mount.instructions}\n\n{situation(mount.directory).text()}"
-                return {"tools": mount.delegation_tools, "instructions": instructions, "restricted": restricted}
+                tools = [*mount.delegation_tools, *mount.functions]
+                if self._result:
+                    tools.append(self._result.tool.definition)
+                    instructions += f"\n\n{self._result.tool.reminder}"
+                return {"tools": tools, "instructions": instructions, "restricted": restricted}
+            case "call_tool" if self._result and request["tool"] == self._result.tool.definition.name:
+                problem = await self._result.take(request["arguments"])
+                return {"text": problem or "Taken.", "failed": bool(problem), "terminate": not problem}
+            case "call_tool" if request["tool"] not in TOOL_NAMES:
+                returned = await self._link.call_function(request["tool"], request["arguments"])
+                return {"text": shortened(returned.text, MAX_RESULT_CHARS), "failed": returned.failed}
             case "call_tool":
                 result = await self._link.delegate(request["tool"], request["arguments"])
                 return {"text": result.text, "code": result.code}
@@ -299,9 +336,9 @@ class PiEngine:
                 os.fsync(self._history)
         except RefusedError as failure:
             stop = error_of(failure)
-        self._meter.end_run(stop, self._answer)
+        self._meter.end_run(stop, self._answer, self._result.value if self._result else None)
 
-    async def dispose(self) -> None:
+    async def dispose(self, outcome: Outcome) -> None:
         for watcher in self._watchers:
             watcher.cancel()
         with suppress(RefusedError):  # Pi may be dead

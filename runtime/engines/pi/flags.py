@@ -5,6 +5,7 @@ import re
 from ....actors.policy import SKILLS, ToolPolicy, matches
 from ....actors.worker_messages import Mount
 from ...pi_extension import FOLDER
+from ...store.history import OBJECT_TOOL, VALUE_TOOL
 
 _MCP = "mcp__"
 _WAYS_TO_MCP_TOOLS = ("codemode", "tool_search")
@@ -19,7 +20,8 @@ def policy_in_pi(mount: Mount) -> ToolPolicy:
         denied += ("list_mcp_resource*", "read_mcp_resource")
     if policy.allowed is None or "*" in policy.allowed:
         return ToolPolicy(None, denied)
-    allowed = (*map(_pi_name, policy.allowed), *(tool.name for tool in mount.delegation_tools))
+    allowed = (*map(_pi_name, policy.allowed), *(tool.name for tool in (*mount.delegation_tools, *mount.functions)))
+    allowed += (OBJECT_TOOL, VALUE_TOOL) * (mount.output_schema is not None)
     if any(name.startswith(_MCP) for name in allowed):  # by default Pi hides MCP tools behind these
         allowed += _WAYS_TO_MCP_TOOLS
     return ToolPolicy(allowed, denied)

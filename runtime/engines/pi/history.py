@@ -21,12 +21,15 @@ class Block(Struct, frozen=True):
     thinking: str = ""
     name: str = ""
     arguments: Any = None
+    id: str = ""
 
 
 class Message(Struct, frozen=True, rename="camel"):
     role: str = "custom"
     content: str | tuple[Block, ...] | None = None
     tool_name: str | None = None
+    tool_call_id: str = ""
+    is_error: bool = False
     stop_reason: str | None = None
     error_message: str | None = None
     custom_type: str | None = None
@@ -93,6 +96,7 @@ def _native_shape(message: Message) -> dict[str, object] | None:
             return {"kind": "request", "parts": [{"part_kind": "user-prompt", "content": message.text}]}
         case "toolResult":
             part = {"part_kind": "tool-return", "tool_name": message.tool_name, "content": message.text}
+            part |= {"tool_call_id": message.tool_call_id, "outcome": "failed" if message.is_error else "success"}
             return {"kind": "request", "parts": [part]}
         case "assistant" if message.text.strip() or message.stop_reason not in ("error", "aborted"):
             return {"kind": "response", "parts": [part for block in message.blocks if (part := _part(block))]}
@@ -106,7 +110,12 @@ def _part(block: Block) -> dict[str, Any]:
         case "thinking":
             return {"part_kind": "thinking", "content": block.thinking}
         case "toolCall":
-            return {"part_kind": "tool-call", "tool_name": block.name, "args": block.arguments}
+            return {
+                "part_kind": "tool-call",
+                "tool_name": block.name,
+                "args": block.arguments,
+                "tool_call_id": block.id,
+            }
     return {}
 
 

@@ -60,11 +60,11 @@ class Recorder:
         self.state = Scan(self.directory, passed_over, self.objects, self.state).state
         return self.state
 
-    def open(self, *, sets_aside: bool) -> State:
-        """Before a command. If this process dies, its keeper closes the checkpoint."""
+    def open(self, *, sets_aside: bool, without_a_gap: bool = False) -> State:
+        """Before a command, or straight after the last was closed. If this process dies, its keeper closes it."""
         self.begin()
         piece = unfinished.OpenCheckpoint(self.directory, self._permissions, self._journals[0], time.time(), sets_aside)
-        state = self.scan()
+        state = self.state if without_a_gap and self.state else self.scan()
         note = unfinished.leave_note(self._home, piece)
         replace_file(str(note.with_suffix(".state")), msgspec.msgpack.encode(state))
         if state != self._saved:  # for the next execution here to start from
@@ -80,17 +80,17 @@ class Recorder:
         if self._open is None:
             return []
         (note, piece, before), self._open = self._open, None
-        set_aside = self.compare(piece, before)
+        moved = self.compare(piece, before)
         for path in (note, note.with_suffix(".state")):
             path.unlink(missing_ok=True)
-        return set_aside
+        return moved
 
     def compare(self, piece: unfinished.OpenCheckpoint, before: State) -> list[str]:
         after = self.scan()
-        if set_aside := self._set_aside_forbidden(before, after) if piece.sets_aside else []:
+        if moved := self._set_aside_forbidden(before, after) if piece.sets_aside else []:
             after = self.scan()
         self.record(piece.began, changes(before, after), certain=False)
-        return set_aside
+        return moved
 
     def _set_aside_forbidden(self, before: State, after: State) -> list[str]:
         """A mount can protect only a name that exists. One made anywhere else is moved away, and never deleted."""
@@ -99,12 +99,17 @@ class Recorder:
         for name in new:
             path = f"{self.directory}/{name}"
             if judge and os.path.lexists(path) and judge.access(name) == "never written":
-                target = self._home / "set-aside" / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}" / name
                 with suppress(OSError):
-                    make_folder(target.parent)
-                    shutil.move(path, target)
+                    target = set_aside(path, name, self._home)
                     moved.append(f"{name} may not be made in the sandbox, and was moved to {target}.")
         return moved
+
+
+def set_aside(path: str, name: str, home: Path) -> Path:
+    target = home / "set-aside" / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}" / name
+    make_folder(target.parent)
+    shutil.move(path, target)
+    return target
 
 
 def finish_open_checkpoint(note: Path, piece: unfinished.OpenCheckpoint) -> None:

@@ -15,7 +15,7 @@ from .. import changing, in_place
 from ..directory import Directory, WorkspaceError
 from ..drafts import Draft
 from ..removing import remove_tree
-from .recorder import Recorder
+from .recorder import Recorder, set_aside
 from .scanning import is_cache
 from .store import NOT_HELD, Change, Objects, Version
 from .work import UNDO, latest_undo, net_changes
@@ -73,6 +73,11 @@ def _take(step: Change, directory: Directory, objects: Objects, home: Path) -> b
     if after and after.digest.startswith(NOT_HELD):
         raise WorkspaceError("it was too large to hold")
     content = objects.get(after.digest) if after and after.digest else b""
+    if present and present.digest.startswith(NOT_HELD):  # this is the only copy
+        if after is None:
+            raise WorkspaceError("it is too large to hold, so deleting it could not be undone")
+        set_aside(path, step.name, home)
+        present = None
     with directory.folder(os.path.dirname(step.name), make=after is not None) as folder:
         if after is None and present and present.kind == "folder":
             for cache in filter(is_cache, (f"{path}/{each}" for each in os.listdir(path))):
@@ -85,9 +90,9 @@ def _take(step: Change, directory: Directory, objects: Objects, home: Path) -> b
         elif after.kind == "link":
             os.symlink(content, draft := f".callboard-draft-{secrets.token_hex(8)}", dir_fd=folder)
             os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
-        elif present is None or present.digest.startswith(NOT_HELD):
+        elif present is None:
             with Draft(folder, name, content, mode=after.mode) as new:
-                if not (new.replace() if present else new.create()):
+                if not new.create():
                     raise WorkspaceError("someone has changed it since")
         else:
             os.chmod(name, present.mode | 0o600, dir_fd=folder)

@@ -55,6 +55,7 @@ State = dict[bytes, Folder]
 _items = msgspec.msgpack.Decoder(dict[bytes, Item])
 _listings = msgspec.msgpack.Decoder(list[Listed])
 _encode = msgspec.msgpack.Encoder().encode
+_NO_ITEMS = _encode({})
 
 
 def load_state(path: Path) -> State:
@@ -122,6 +123,8 @@ class Scan:
             return Item(None, inode, "git" * (name == b".git"))
         is_full = self._bytes + size_so_far + size > MAX_BYTES or self._files > MAX_FILES
         if stat.S_ISDIR(mode):
+            if (held := self._earlier.get(b"%b%b/" % (prefix, name))) and held.items != _NO_ITEMS:
+                return Item(Version("folder", permissions), inode)  # or what a command deleted there would go unseen
             if is_cache(os.fsdecode(path)):
                 return Item(None, inode, "cache")
             return Item(Version("folder", permissions), inode, "large" * (is_full or _is_large_dependency(path)))

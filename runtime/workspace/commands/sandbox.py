@@ -80,31 +80,34 @@ class Sandbox:
         self._process: subprocess.Popen[bytes] | None = None
         self._state: State = {}
         self._guarded: dict[str, view.Guarded] = {}
+        self._is_out_of_date = False
+        """The mounts no longer cover all that they should."""
 
     async def prepare(self, state: State) -> bool:
         """Start, or start again if there is something new to guard. True if that ended what was running."""
-        is_out_of_date = self._take_in(state)
-        if self._process and self._process.poll() is None and not is_out_of_date:
+        self.take_in(state, is_own_work=False)
+        if self._process and self._process.poll() is None and not self._is_out_of_date:
             return False
         was_running = self._process is not None
         await self.close(0.5)
         await self._start()
+        self._is_out_of_date = False
         return was_running
 
-    def _take_in(self, state: State) -> bool:
-        """True if the mounts no longer cover all that they should."""
-        is_out_of_date = False
+    def take_in(self, state: State, *, is_own_work: bool) -> None:
+        """What the sandbox's own commands have made stays writable, however large it is."""
         for name, _, item in changed_items(self._state, state):
-            needed = view.guarded(self._judge, name, item) if item else None
+            is_own = is_own_work and name not in self._guarded
+            needed = view.guarded(self._judge, name, item, may_be_large=is_own) if item else None
             if needed is None:
                 self._guarded.pop(name, None)
             elif needed != self._guarded.get(name):  # a file that is saved by renaming loses its mount
-                self._guarded[name], is_out_of_date = needed, True
+                self._guarded[name], self._is_out_of_date = needed, True
         self._state = state
-        return is_out_of_date
 
     async def _start(self) -> None:
         mounts = view.View(self._judge, self._permissions, self._variables, self._scratch)
+        mounts.pin_folders_above(list(self._guarded))
         mounts.guard(list(self._guarded.values()))
         self._channel, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._channel.setblocking(False)

@@ -13,6 +13,7 @@ from pathlib import Path
 from ....actors.permissions import Permissions
 from ...store.files import make_folder
 from ..checkpoints.recorder import Recorder
+from ..checkpoints.scanning import State
 from ..directory import WorkspaceError
 from ..permissions.judge import Judge
 from ..permissions.places import is_within
@@ -29,7 +30,8 @@ _LIKE_THE_SANDBOX = re.compile(
 )
 _SANDBOX_HINT = (
     "This may be the sandbox's doing: it has no network or other sockets, and only your directory and /tmp can be "
-    "written, but not .git. If the command needs more, pass outside_sandbox with the reason."
+    "written, but not .git, secrets or files over 32 MiB, and a folder that holds one cannot be moved. "
+    "If the command needs more, pass outside_sandbox with the reason."
 )
 
 
@@ -97,7 +99,7 @@ class Shell:
     async def _before(self, *, confined: bool) -> list[str]:
         notes = await self._close_checkpoint()
         try:
-            state = await asyncio.to_thread(self._recorder.open, sets_aside=confined)
+            state = await self._open_checkpoint(confined=confined)
         except OSError as error:
             if confined:
                 raise WorkspaceError(
@@ -113,10 +115,16 @@ class Shell:
     async def _after(self, *, confined: bool) -> list[str]:
         with suppress(OSError):
             notes = await self._close_checkpoint()
+            if self._sandbox and confined and self._recorder.state:
+                self._sandbox.take_in(self._recorder.state, is_own_work=True)
             if self._has_left_something_running:  # what it changes from now on is this execution's too
-                await asyncio.to_thread(self._recorder.open, sets_aside=confined)
+                await self._open_checkpoint(confined=confined)
             return notes
         return ["What this command changed could not be recorded."]
+
+    async def _open_checkpoint(self, *, confined: bool) -> State:
+        without_a_gap = self._has_left_something_running
+        return await asyncio.to_thread(self._recorder.open, sets_aside=confined, without_a_gap=without_a_gap)
 
     async def _close_checkpoint(self) -> list[str]:
         set_aside = await asyncio.to_thread(self._recorder.close)

@@ -58,6 +58,7 @@ _VARIABLES = (
 )
 _CREDENTIAL_IN_A_URL = re.compile(rb"(?<=://)[^/\s@]+@")
 _CREDENTIAL_LINE = re.compile(rb"(?im)^.*(extraheader|token|passw|secret|helper|sslkey|cookiefile)\w*\s*=.*$")
+_DEPENDENCIES = (".venv", "venv", "node_modules")
 _DEPENDENCY_CACHES = (".cache", ".vite", ".vite-temp")
 
 
@@ -71,9 +72,9 @@ class Guarded:
     inode: int
 
 
-def guarded(judge: Judge, name: str, item: Item) -> Guarded | None:
+def guarded(judge: Judge, name: str, item: Item, *, may_be_large: bool = False) -> Guarded | None:
     is_hidden = item.note == "socket" or judge.is_private(name, holds_a_key=item.note == "key")
-    if not (is_hidden or item.note == "large" or judge.access(name) != "open"):
+    if not (is_hidden or (item.note == "large" and not may_be_large) or judge.access(name) != "open"):
         return None
     return Guarded(name, is_hidden, os.path.isdir(f"{judge.places.top}/{name}"), item.inode)
 
@@ -105,6 +106,11 @@ class View:
         for path in _existing(_SYSTEM):
             showing = self._showing(path)
             self.arguments += ["--symlink", os.readlink(path), path] if os.path.islink(path) else showing
+        main = permissions.worktree.repository if permissions.worktree else None
+        if main and not any(is_within(each, main) for each in (self._home, "/tmp", "/usr/bin")):
+            self.arguments += ["--tmpfs", main]
+        else:
+            main = None
         for path in self._toolchains(variables):
             if not any(is_within(path, shown) for shown in self._visible):
                 self.arguments += self._showing(path)
@@ -112,11 +118,35 @@ class View:
         for path in permissions.sandbox.writable:
             self.arguments += ["--bind-try", path, path]
             self._visible.append(path)
+        if main and permissions.worktree:
+            self._stand_in_for(main, permissions.worktree.path)
         self._hide_elsewhere()
         self.arguments += ["--bind", self._top, self._top]
         self._visible.append(self._top)
         for path in permissions.readable[:1]:
             self.arguments += ["--ro-bind-try", path, path]
+
+    def pin_folders_above(self, names: list[str]) -> None:
+        """Or a guarded file could be moved with its folder. A mount point cannot be, even one that is covered."""
+        folders = {f"{self._top}/{folder}" for name in names for folder in Path(name).parents[:-1]}
+        if pinned := sorted(filter(os.path.isdir, folders), reverse=True):
+            for folder in pinned:
+                self.arguments += ["--tmpfs", folder]
+            self.arguments += ["--bind", self._top, self._top]
+
+    def _stand_in_for(self, main: str, worktree: str) -> None:
+        """A worktree borrows what is installed in the main checkout, whose paths then lead to the worktree's files."""
+        for name in _DEPENDENCIES:
+            path = f"{main}/{name}"
+            is_installed = name == "node_modules" or os.path.exists(f"{path}/pyvenv.cfg")
+            if is_installed and os.path.isdir(path) and not (os.path.islink(path) or self._judge.is_private(name)):
+                self.arguments += self._showing(path)
+                if name == "node_modules":  # which Node looks for in every folder above
+                    above = os.path.dirname(worktree)
+                    self.arguments += ["--tmpfs", above, "--symlink", path, f"{above}/{name}"]
+        for name in os.listdir(worktree):
+            if not any(is_within(shown, f"{main}/{name}") for shown in (*self._visible, worktree)):
+                self.arguments += ["--symlink", f"{worktree}/{name}", f"{main}/{name}"]
 
     def guard(self, paths: list[Guarded], top: str | None = None) -> None:
         covered: list[str] = []
