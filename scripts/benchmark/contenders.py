@@ -3,6 +3,8 @@
 import itertools
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 
 import psutil
@@ -12,26 +14,49 @@ from harness.pi import SET_UP_BIN
 from harness.site import CALLBOARD, Served, write
 
 PEERS = Path(__file__).parents[2] / ".cache/peers"
+MODELS = {"chat": "openai-chat:scripted", "responses": "openai:scripted", "anthropic": "anthropic:scripted"}
 _names = itertools.count()
 
 
+class Drained(Served):
+    """Its output is not parsed, which would take processor time from the contender."""
+
+    last_run = None
+    """When Pi last said that a run had ended, and what it said."""
+
+    def listen(self):
+        def read():
+            with self.process.stdout as lines:
+                for line in lines:
+                    if b'"agent_end"' in line[:40]:
+                        self.last_run = time.monotonic(), line.decode()
+
+        threading.Thread(target=read, daemon=True).start()
+
+
 class Contender:
-    read = Use("read", path="note.txt")
     delegates = True
 
     def __init__(self, site):
         self.site = site
 
     def launch(self):
-        self.process = Served(self.command(), cwd=self.site.project, env=self.site.env, stderr=subprocess.DEVNULL)
+        self.process = Drained(self.command(), cwd=self.site.project, env=self.site.env, stderr=subprocess.DEVNULL)
         self.site.windows.append(self.process)
 
     def prompt(self, text):
         self.process.send("prompt", message=text)
 
+    def read(self, path):
+        return Use("read", path=path)
+
 
 class Callboard(Contender):
     name = "Callboard"
+
+    def __init__(self, site, wire):
+        super().__init__(site)
+        site.env["CALLBOARD_MODEL"] = MODELS[wire]
 
     def command(self):
         session = self.site.folder / f"{next(_names)}.jsonl"
@@ -89,11 +114,14 @@ class Tintinweb(BarePi):
 
 
 class DeepAgents(Contender):
-    name, read = "deepagents", Use("read_file", file_path="/note.txt")
+    name = "deepagents"
     python = PEERS / "venv/bin/python"
 
     def command(self):
         return [self.python, "-P", Path(__file__).with_name("python_peers.py"), self.name]
+
+    def read(self, path):
+        return Use("read_file", file_path=f"/{path}", limit=2000)
 
     def delegate(self, task):
         return Use("task", description=task, subagent_type="general-purpose")
@@ -110,4 +138,12 @@ class BarePydanticAi(OpenAiAgents):
     name, python = "bare Pydantic AI", sys.executable
 
 
-ALL = (Callboard, PiSubagents, BarePi, Tintinweb, DeepAgents, OpenAiAgents, BarePydanticAi)
+BY_KEY = {
+    "callboard": Callboard,
+    "pi-subagents": PiSubagents,
+    "pi": BarePi,
+    "tintinweb": Tintinweb,
+    "deepagents": DeepAgents,
+    "openai-agents": OpenAiAgents,
+    "pydantic-ai": BarePydanticAi,
+}

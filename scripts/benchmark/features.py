@@ -1,6 +1,5 @@
 """What each feature adds to an execution, and how long the commands take that read a tree."""
 
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -10,9 +9,10 @@ from harness.model import Hold, Use
 from harness.pi import PiWindow, add_pi
 from harness.site import write
 
-from .comparison import TURNS
 from .interfaces import add_skills
+from .jobs import TURNS
 from .measuring import Samples, fresh_site, print_table, rest
+from .repositories import add_repository
 from .scale import lengthen
 
 READ = Use("read", path="note.txt")
@@ -27,13 +27,7 @@ def _with_mcp(tools):
 
 
 def _with_repository(files):
-    def prepare(site):
-        for number in range(files):
-            site.file(f"src/{number % 50}/{number}.py", f"number = {number}\n" * 50)
-        for words in ("init", "add .", "-c user.name=Bench -c user.email=bench@example.invalid commit -m Start"):
-            subprocess.run(["git", *words.split()], cwd=site.project, env=site.env, check=True, capture_output=True)
-
-    return prepare
+    return lambda site: add_repository(site, files)
 
 
 FEATURES = (
@@ -41,7 +35,6 @@ FEATURES = (
     ("OpenAI chat", None, {}),
     ("OpenAI responses", lambda site: site.env.update(CALLBOARD_MODEL="openai:scripted"), {}),
     ("Anthropic", lambda site: site.env.update(CALLBOARD_MODEL="anthropic:scripted"), {}),
-    ("Anthropic, named by no setting or role", None, {"model": "anthropic:scripted"}),
     ("A budget", lambda site: site.settings(max_cost_usd=1000), {}),
     ("A structured result", None, {"output_schema": {"type": "object"}}),
     ("100 skills", add_skills, {}),
@@ -55,7 +48,10 @@ FEATURES = (
 
 
 def _read(seen):
-    return Use("run_code", code="await read(path='note.txt')") if "run_code" in seen.tools else READ
+    limit = 100 + len(seen.results)  # or the model would be told that it is going in circles
+    if "run_code" in seen.tools:
+        return Use("run_code", code=f"await read(path='note.txt', limit={limit})")
+    return Use("read", path="note.txt", limit=limit)
 
 
 def _time_turns(samples, task):
@@ -94,7 +90,7 @@ def _bare_pi(repeats):
         add_pi(site)
         for _ in range(repeats):
             rest(site)
-            began, task = time.monotonic(), site.script(*[READ] * TURNS, "done")
+            began, task = time.monotonic(), site.script(*[_read] * TURNS, "done")
             pi = PiWindow(site)
             pi.say(task)
             pi.close()
@@ -115,7 +111,8 @@ def _commands(messages, repeats):
     return samples.medians()
 
 
-def show(repeats):
+def show(options):
+    repeats = options.rounds
     figures = {name: _through_callboard(prepare, fields, repeats) for name, prepare, fields in FEATURES}
     figures["Bare Pi, launched for the task"] = _bare_pi(repeats)
     measures = ("create", "report", "turn")

@@ -8,22 +8,21 @@ import subprocess
 import threading
 import time
 from contextlib import suppress
-from unittest import mock
 
 from callboard.actors import Ask, Create, Steer, Stop
-from callboard.runtime import Window
 from harness.mcp_client import RawClient
 from harness.model import PATIENCE_S, Use
 from harness.pi import PiWindow, add_pi
 from harness.site import CALLBOARD
+
+from .measuring import open_in_python
 
 
 class Python:
     name = "Python"
 
     def __init__(self, site):
-        with mock.patch.dict(os.environ, site.env, clear=True):
-            self._window = Window(site.session, cwd=site.project)
+        self._window = open_in_python(site)
 
     def create(self, name, prompt):
         self._window.ask(Create(name=name, prompt=prompt))

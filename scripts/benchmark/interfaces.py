@@ -60,8 +60,8 @@ def _measure(site, host, text, repeats):
     return samples.medians()
 
 
-def show(repeats):
-    rows = []
+def show(options):
+    rows, repeats = [], options.rounds
     for host in hosts.ALL:
         for size, text in (("small", "A line."), ("large", prose(LARGE_BYTES))):
             with fresh_site() as site:

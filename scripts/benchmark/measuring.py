@@ -1,15 +1,20 @@
 """What every part of the benchmark measures with."""
 
 import contextlib
+import os
 import tempfile
 import time
 from collections import defaultdict
 from pathlib import Path
 from statistics import median
+from unittest import mock
 
 import psutil
 
+from callboard.runtime import Window
 from harness.site import Site
+
+from .pieces import PieceByPiece
 
 
 @contextlib.contextmanager
@@ -17,6 +22,7 @@ def fresh_site():
     # Beside the checkout, because the temporary folder may be in memory, where a durable save costs nothing.
     with tempfile.TemporaryDirectory(dir=Path(__file__).parents[2] / ".cache") as folder:
         site = Site(Path(folder))
+        site.model.RequestHandlerClass = PieceByPiece
         (site.project / ".git").mkdir()  # or the checkout around it would be taken for the project
         site.file("note.txt", "A line of a small file.\n" * 10)
         try:
@@ -24,6 +30,11 @@ def fresh_site():
         finally:
             end_processes(site)
             site.close()
+
+
+def open_in_python(site, kind=Window, **options):
+    with mock.patch.dict(os.environ, site.env, clear=True):
+        return kind(site.session, cwd=site.project, env=site.env, **options)
 
 
 def processes(site):
@@ -52,7 +63,8 @@ def memory_mib(site):
 
 
 def processor_s(site):
-    return _total(site, lambda process: sum(process.cpu_times()[:2]))
+    """With that of the children that have ended."""
+    return _total(site, lambda process: sum(process.cpu_times()[:4]))
 
 
 def rest(site):
@@ -86,6 +98,12 @@ def figure(value):
     if value is None or isinstance(value, str):
         return value or ""
     return f"{value:,.0f}" if abs(value) >= 20 else f"{value:.1f}" if abs(value) >= 2 else f"{value:.2f}"
+
+
+def ratio(ours, theirs):
+    if ours is None or not theirs:
+        return None
+    return f"1/{theirs / ours:.3g}" if 0 < ours / theirs <= 0.5 else f"{ours / theirs:.3g}"
 
 
 def print_table(heading, rows):

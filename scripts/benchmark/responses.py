@@ -2,11 +2,11 @@
 
 from harness.model import Hold
 
-from .measuring import Samples, fresh_site, rest
+from .measuring import Samples, fresh_site, print_table, rest
 
 
-def measure(repeats):
-    samples = Samples()
+def show(options):
+    samples, repeats = Samples(), options.rounds
     with fresh_site() as site:
         first = site.open()
         first.finish(site.script("done"))
@@ -26,4 +26,4 @@ def measure(repeats):
                 assert second.code("create", name="a", prompt="x") == "ROOT_SCOPE_IN_USE"
             with samples.timing("round trip"):
                 assert empty.status()["agents"] == []
-    return samples.medians()
+    print_table(("Measure", "Time"), samples.medians().items())

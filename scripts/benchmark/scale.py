@@ -1,5 +1,6 @@
 """How the costs grow: with live and stored subagents, and with the size of a history, a prompt and a report."""
 
+import itertools
 import json
 import secrets
 import time
@@ -8,10 +9,11 @@ from pathlib import Path
 from harness.model import Hold, Use
 
 from .measuring import Samples, fresh_site, memory_mib, print_table, processor_s, rest
-from .targets import verdict
 
 LIVE = 256
 IDLE_S = 10
+PAGE = 32
+"""Children in each owner file, as docs/storage.md says."""
 
 
 def prose(size):
@@ -30,7 +32,11 @@ def _stored(site, window, count, samples, repeats):
     for identity in (secrets.token_hex(16) for _ in range(count - 1)):
         content["children"].append(record | {"id": identity, "name": identity})
         (site.tree_folder / f"histories/{identity}.jsonl").write_text(history.replace(record["id"], identity))
-    owner_file.write_text(json.dumps(content))
+    pages = [content["children"][start : start + PAGE] for start in range(0, count, PAGE)]
+    owner_file.write_text(json.dumps(content | {"children": pages[0], "more_pages": len(pages) - 1}))
+    for number, children in enumerate(pages[1:], 1):
+        page = content | {"children": children, "page": number, "directory": None}
+        owner_file.with_name(f"root.{number}.json").write_text(json.dumps(page))
     assert len(window.agents()) == count
     for _ in range(repeats):
         rest(site)
@@ -72,11 +78,11 @@ def _report(site, window, size, samples, repeats):
 
 
 GROWTH = (
-    # What grows; its sizes; how many times dearer each step may be
-    ("Stored subagents: start of a cycle", _stored, (10, 1000, 10_000), (5, 12)),
-    ("Messages of history: an ask", _history, (500, 5000), (10,)),
-    ("Bytes of prompt: a create", _prompt, (400_000, 4_000_000), (10,)),
-    ("Bytes of report: a create", _report, (400_000, 4_000_000), (10,)),
+    # What grows; its sizes
+    ("Stored subagents: start of a cycle", _stored, (10, 1000, 10_000)),
+    ("Messages of history: an ask", _history, (500, 5000)),
+    ("Bytes of prompt: a create", _prompt, (400_000, 4_000_000)),
+    ("Bytes of report: a create", _report, (400_000, 4_000_000)),
 )
 
 
@@ -99,16 +105,16 @@ def _live_and_idle():
         print(f"{LIVE} children: all live after {all_live:.1f} s, in {memory:,.0f} MiB. {completed} completed.\n")
 
 
-def show(repeats):
-    rows = []
-    for title, scene, sizes, limits in GROWTH:
+def show(options):
+    rows, repeats = [], options.rounds
+    for title, scene, sizes in GROWTH:
         samples = Samples()
         for size in sizes:
             with fresh_site() as site:
                 scene(site, site.open(), size, samples, repeats)
         times = samples.medians()
-        for small, large, limit in zip(sizes, sizes[1:], limits, strict=False):
+        for small, large in itertools.pairwise(sizes):
             ratio = times[large] / times[small]
-            rows.append((title, f"{small:,} to {large:,}", times[small], times[large], ratio, verdict(ratio, limit)))
-    print_table(("What grows", "Sizes", "Small", "Large", "Ratio", "Must"), rows)
+            rows.append((title, f"{small:,} to {large:,}", times[small], times[large], ratio))
+    print_table(("What grows", "Sizes", "Small", "Large", "Ratio"), rows)
     _live_and_idle()
