@@ -57,6 +57,7 @@ class Callboard(Contender):
     def __init__(self, site, wire):
         super().__init__(site)
         site.env["CALLBOARD_MODEL"] = MODELS[wire]
+        site.settings(max_turns=1000)  # the longest job has more turns than the default allows
 
     def command(self):
         session = self.site.folder / f"{next(_names)}.jsonl"

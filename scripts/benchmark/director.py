@@ -109,6 +109,8 @@ class Director:
                 job.all_in.set()
             return step
         text = seen.text("user", "tool")
+        ended_badly = re.search(r"\[subagent report\].*: (?!completed)\w+\n.*", text)
+        assert not ended_badly, ended_badly[0]
         if len(set(re.findall(rf"FINDING {job.number}-\d+\.", text))) == job.children:
             job.all_in_at, job.reported = seen.at, text
             job.all_in.set()
