@@ -56,18 +56,75 @@ def test_delegating_waiting_and_finding_the_subagents_again(site):
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 def test_approvals_are_elicited_on_either_protocol(site, mode):
+    task = site.script(*(Use("bash", command=f"touch {number}") for number in range(12)), "all asked")
+
     async def main():
         async def user(_context, form):
-            return types.ElicitResult(action="accept", content={"approve": "touch 3\n" not in form.message})
+            assert form.requested_schema["properties"] == {}, "a field would have a say beside Accept"
+            number = int(form.message.split("touch ")[1].split()[0])
+            if number == 5 and mode == "legacy":  # on the newer protocol, an error never reaches the server
+                return types.ErrorData(code=types.INTERNAL_ERROR, message="no screen")
+            return types.ElicitResult(action={3: "decline", 4: "cancel", 5: "cancel"}.get(number, "accept"))
 
         async with connect(site, "--approve", "ask", mode=mode, elicitation_callback=user) as client:
-            steps = [Use("bash", command=f"touch {number}") for number in range(12)]
-            await call(client, "subagent", name="a", prompt=site.script(*steps, "all asked"))
+            await call(client, "subagent", name="a", prompt=task)
             while "all asked" not in (text := await call(client, WAIT)):
                 assert "Still running" in text
 
     asyncio.run(main())
-    assert sorted(map(int, os.listdir(site.project))) == [number for number in range(12) if number != 3]
+    assert sorted(map(int, os.listdir(site.project))) == [number for number in range(12) if number not in (3, 4, 5)]
+    declined, dismissed, failed = task.last.results[3:6]
+    assert "the user said no" in declined and "the user said no" not in dismissed + failed
+    assert "nobody answered" in dismissed and ("could not ask" in failed) is (mode == "legacy")
+
+
+def test_the_first_line_of_a_long_approval_gives_its_size(site):
+    async def main():
+        async with connect(site, "--approve", "ask", elicitation_callback=user) as client:
+            steps = [Use("bash", command=command) for command in ("touch a", "touch b\ntouch c")]
+            await call(client, "subagent", name="a", prompt=site.script(*steps, "done"))
+            await call(client, WAIT)
+
+    async def user(_context, form):
+        headings.append(form.message.splitlines()[0])
+        return types.ElicitResult(action="decline")
+
+    headings = []
+    asyncio.run(main())
+    assert headings == ["Subagent a wants to run:", "Subagent a wants to run (2 lines, 21 characters):"]
+
+
+def test_a_client_that_cannot_ask_is_not_taken_for_a_user_who_said_no(site):
+    site.settings(approve="ask")
+    client, task = RawClient(site), site.script(Use("bash", command="touch made"), "gave up")
+    client.rpc("tools/call", name="subagent", arguments={"name": "a", "prompt": task})
+    assert "gave up" in str(client.rpc("tools/call", name=WAIT))
+    assert "there is nobody to ask" in task.last.results[0] and os.listdir(site.project) == []
+    client.close()
+
+
+def test_it_explains_itself_and_marks_only_the_tools_that_look_as_read_only(site):
+    async def main():
+        async with connect(site) as client:
+            assert WAIT in client.instructions
+            return (await client.list_tools()).tools
+
+    looking = {tool.name for tool in asyncio.run(main()) if tool.annotations.read_only_hint}
+    assert looking == {WAIT, "subagent_status", "subagent_result"}
+
+
+def test_a_report_that_was_never_read_is_news_to_the_next_client_once(site):
+    first = RawClient(site)
+    first.rpc("tools/call", name="subagent", arguments={"name": "read", "prompt": site.script("old hat")})
+    assert "old hat" in str(first.rpc("tools/call", name=WAIT))
+    first.rpc("tools/call", name="subagent", arguments={"name": "unread", "prompt": site.script("the finding")})
+    eventually(lambda: '"free"' in site.command("status", "--json").stdout, "the report to reach the server")
+    first.close()
+    for is_news in (True, False):
+        client = RawClient(site)
+        text = client.rpc("tools/call", name="subagent_result", arguments={"name": "unread"})["content"][0]["text"]
+        assert "the finding" in text and ("never read: 'unread' (completed)." in text) is is_news
+        client.close()
 
 
 def test_clients_share_a_session_and_a_dead_supervisor_is_reported_and_replaced(site):

@@ -10,8 +10,10 @@ import pytest
 from harness.model import Hold, Use
 from harness.pi import SET_UP_BIN, PiWindow, add_pi, needs_pi
 from harness.site import eventually, is_alive, write
+from harness.tmux import in_tmux
 
 pytestmark = needs_pi
+needs_tmux = pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux")
 SLEEP = Use("bash", command="setsid sleep 600 & echo $! > pids; wait")
 
 
@@ -134,31 +136,64 @@ def test_a_dialog_is_forwarded_and_a_cancelled_call_creates_nothing(site):
     assert not is_alive(opening) and "SUBAGENT_NOT_FOUND" in use(site, pi, "subagent_result", name="never")
 
 
-@pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux")
+@needs_tmux
 def test_in_the_terminal_typing_approves_nothing_and_the_whole_call_is_seen_first(site):
-    def tmux(*words):
-        return site.command("-S", site.folder / "tmux", *words, program="tmux").stdout
-
-    def sees(text, pressing=None):
-        def look():
-            return text in tmux("capture-pane", "-p") or (pressing and tmux("send-keys", pressing))
-
-        eventually(look, f"{text!r} on the screen")
-
     site.settings(approve="ask")
     task = site.script(Use("bash", command="echo fine\n" * 40 + "touch hidden"), "ran it")
     turn = site.script(Use("subagent", name="n", prompt=task, agent_type=site.role("engine: native")), "ok")
-    tmux("new-session", "-d", "-x", "80", "-y", "24", SET_UP_BIN / "pi", turn)
-    try:
-        sees("There is more")
-        tmux("send-keys", "yes, and", "Enter", "C-y")
-        sees("touch hidden", pressing="NPage")
-        assert "Ctrl+Y yes" in tmux("capture-pane", "-p") and len(task.requests) == 1
-        sees("ran it", pressing="C-y")
-        sees("yes, and")
+    with in_tmux(site, SET_UP_BIN / "pi", turn) as pane:
+        pane.sees("There is more")
+        pane.press("yes, and", "Enter", "C-y")
+        pane.sees("touch hidden", pressing="NPage")
+        assert "Ctrl+Y yes" in pane.screen and len(task.requests) == 1
+        pane.sees("ran it", pressing="C-y")
+        pane.sees("yes, and")
         assert (site.project / "hidden").exists()
-    finally:
-        tmux("kill-server")
+
+
+@needs_tmux
+def test_in_the_terminal_what_is_meant_for_the_model_is_not_shown(site):
+    create = Use("subagent", name="a", prompt=site.script("a \x1b[2J heron\n" + "long " * 4000))
+    turn = site.script(create, create, "all done")
+    with in_tmux(site, SET_UP_BIN / "pi", turn, size=(200, 300)) as pane:
+        for text in ("Subagent a is working.", "SUBAGENT_NAME_EXISTS", "a \\u001b[2J heron"):
+            pane.sees(text)
+        eventually(lambda: "heron" in turn.last.text("user"), "the model to get the report")
+        pane.press(later := site.script(Use("subagent_result", name="a"), "read it again"), "Enter")
+        pane.sees("read it again")
+        for advice in ("do not poll", "Choose another name", "call subagent_result"):
+            assert advice in later.last.text() and advice not in pane.screen
+        pane.press("/subagents", "Enter")
+        pane.sees("a (general) · completed", pressing="Enter")
+
+
+def test_the_subagents_command_lists_reads_stops_and_undoes_and_sees_another_window(site):
+    def command(pi, words=""):
+        pi.forget()
+        pi.ask("prompt", message=f"/subagents {words}".strip())
+        return pi.next("extension_ui_request", method="notify")["message"]
+
+    a, hold, name, typed = PiWindow(site, "--session", site.session), Hold(), "odd \x1b name", "odd \\u001b name"
+    assert "no subagents" in command(a)
+    lines = "".join(f"line {number}\n" for number in range(5000))
+    use(site, a, "subagent", name=name, prompt=site.script(Use("write", path="made", content=lines), "a \x1b heron"))
+    until_told(a, "heron")
+    use(site, a, "subagent", name="slow", prompt=site.script(hold))
+    hold.reached()
+
+    b = PiWindow(site, "--session", site.session)
+    listed = command(b)
+    assert f"{typed} (general) · completed" in listed and "slow (general) · running" in listed
+    assert f"Another window has them now (pid {supervisor_of(a).pid} " in listed
+    assert "a \\u001b heron" in command(b, f"read {typed}")
+    diff = command(b, f"diff {typed}")
+    assert "+line 0\n" in diff and "line 4999" not in diff and "callboard diff" in diff
+    assert "ROOT_SCOPE_IN_USE" in command(b, "stop slow") and "SUBAGENT_NOT_FOUND" in command(b, "read nobody")
+    assert all("/subagents stop NAME" in command(b, words) for words in ("stop", "constructor slow"))
+
+    assert "Stopping slow" in command(a, "stop slow")
+    until_told(a, "aborted")
+    assert "Reverted made" in command(a, f"undo {typed}") and not (site.project / "made").exists()
 
 
 @pytest.mark.parametrize("end", ["kill", "new_session"])
@@ -201,6 +236,17 @@ def test_only_a_decision_of_the_users_makes_a_project_trusted(site, flags, trust
     turn = site.script(Use("subagent", name="a", prompt=task), "ok") if flags else task
     assert site.command(*flags, "--print", turn, program=SET_UP_BIN / "pi").returncode == 0
     assert ("own role" in str(turn.last.body["tools"]), "own words" in task.last.text("system")) == (trusted, trusted)
+
+
+@pytest.mark.parametrize("is_repository", [False, True])
+def test_an_empty_git_folder_is_not_the_top_of_a_repository(site, is_repository):
+    (site.project / ".git").mkdir()
+    if is_repository:
+        site.command("init", program="git")
+    below = site.file("below/.pi/APPEND_SYSTEM.md", "Something for Pi to ask about.").parents[1]
+    pi = PiWindow(site, "--approve", cwd=below)
+    pi.ask("get_state")
+    assert ("--trust" in supervisor_of(pi).cmdline()) is not is_repository
 
 
 def test_a_callboard_that_has_gone_does_not_break_pi_and_uninstall_removes_only_its_own(site):

@@ -16,7 +16,9 @@ export class Reports {
 
   constructor(pi) {
     this.#pi = pi;
-    pi.on("session_start", (_event, ctx) => void (this.#ctx = ctx));
+    pi.on("session_start", (_event, ctx) => {
+      this.#ctx = ctx;
+    });
     pi.on("agent_start", () => {
       this.#inRun = true;
       this.#send();
@@ -31,7 +33,9 @@ export class Reports {
       }
       this.#inRun = false;
     });
-    pi.on("agent_settled", () => void (this.#inRun = false));
+    pi.on("agent_settled", () => {
+      this.#inRun = false;
+    });
   }
 
   deliver(text, details) {

@@ -2,22 +2,25 @@
 
 import { Text } from "@earendil-works/pi-tui";
 import { readAndAgree } from "./question.js";
+import { inert, label, oneLine } from "./text.js";
 
 const REDRAW_MS = 100;
-const COLLAPSED_LINES = 8;
-// Control characters, and marks that reorder or hide text.
-const ACTS_ON_A_TERMINAL = /[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff]/g;
+const COLLAPSED_LINES = 9;
 
-const escaped = (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
-const inert = (text) => text.replaceAll("\r\n", "\n").replace(ACTS_ON_A_TERMINAL, escaped);
-const oneLine = (text) => inert(text).replaceAll("\n", "\\n");
-const label = (path) => oneLine(path.join("/"));
-
-export function renderReport({ content }, { expanded, outputPad }, theme) {
-  const [head, ...lines] = inert(content).split("\n");
-  const hidden = expanded ? 0 : lines.splice(COLLAPSED_LINES).length;
-  if (hidden) lines.push(theme.fg("dim", `… ${hidden} more lines`));
+export function renderReport({ content, details }, { expanded, outputPad }, theme) {
+  const [head, ...lines] = folded(details?.shown ?? content, expanded, theme);
   return new Text([theme.fg("accent", head), ...lines].join("\n"), outputPad, 0);
+}
+
+export function renderResult({ content, details }, { expanded }, theme) {
+  const lines = folded(details?.shown ?? content[0]?.text ?? "", expanded, theme);
+  return new Text(theme.fg(details?.code ? "error" : "toolOutput", lines.join("\n")), 0, 0);
+}
+
+function folded(text, expanded, theme) {
+  const lines = inert(text).split("\n");
+  const hidden = expanded ? 0 : lines.splice(COLLAPSED_LINES).length;
+  return hidden ? [...lines, theme.fg("dim", `… ${hidden} more lines`)] : lines;
 }
 
 export class Screen {
@@ -41,7 +44,8 @@ export class Screen {
 
   /** Resolves with the user's answer, or with `undefined` if the dialog was withdrawn. */
   async show({ path, kind, title, options }) {
-    const { signal } = (this.#dialog = new AbortController());
+    this.#dialog = new AbortController();
+    const { signal } = this.#dialog;
     const { ui, mode } = this.#ctx;
     const [heading, text] = [`Subagent ${label(path)} asks`, inert(title)];
     const shown = options.map(oneLine);

@@ -30,7 +30,8 @@ export default function (pi) {
   });
 
   pi.on("context", ({ messages }) => {
-    if (lastRequestNote) return { messages: [...messages, { role: "user", content: lastRequestNote, timestamp: Date.now() }] };
+    if (lastRequestNote)
+      return { messages: [...messages, { role: "user", content: lastRequestNote, timestamp: Date.now() }] };
   });
 
   pi.on("message_end", ({ message }) => {

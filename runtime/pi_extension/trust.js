@@ -1,6 +1,6 @@
 // What the user has told Pi about the project.
 
-import { existsSync } from "node:fs";
+import { existsSync, readdirSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { getAgentDir, hasTrustRequiringProjectResources, ProjectTrustStore } from "@earendil-works/pi-coding-agent";
 
@@ -12,8 +12,17 @@ export function trustDecision(ctx) {
 
 /** Callboard loads a project's things from its git top level, which trust in a folder below does not cover. */
 export function isBelowGitTop(directory) {
-  const isTop = (folder) => existsSync(join(folder, ".git"));
+  const isTop = (folder) => hasContent(join(folder, ".git"));
   let folder = directory;
   while (!isTop(folder) && dirname(folder) !== folder) folder = dirname(folder);
   return folder !== directory && isTop(folder);
+}
+
+/** An empty folder may be only the sandbox's placeholder. */
+function hasContent(path) {
+  try {
+    return readdirSync(path).length > 0;
+  } catch {
+    return existsSync(path); // in a worktree or a submodule, it is a file
+  }
 }

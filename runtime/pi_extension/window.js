@@ -1,10 +1,12 @@
 // Makes a Pi window a Callboard window. It only translates: every rule is the supervisor's.
 
+import { subagentsCommand } from "./command.js";
 import { Reports } from "./reports.js";
-import { renderReport, Screen } from "./screen.js";
+import { renderReport, renderResult, Screen } from "./screen.js";
 import { Supervisor } from "./supervisor.js";
 import { noteMessage, REPORT, registerTools } from "./tools.js";
 import { isBelowGitTop, trustDecision } from "./trust.js";
+import { reportWords } from "./wording.js";
 
 /** `command` starts Callboard. Pi loads the extension afresh for each session. */
 export default function (pi, command) {
@@ -13,6 +15,10 @@ export default function (pi, command) {
   let closing = false;
 
   pi.registerMessageRenderer(REPORT, renderReport);
+  pi.registerCommand(
+    "subagents",
+    subagentsCommand(ask, (text, level) => screen.notify(text, level)),
+  );
 
   pi.on("session_start", async (_event, ctx) => {
     const file = ctx.sessionManager.getSessionFile();
@@ -26,7 +32,7 @@ export default function (pi, command) {
     open(file ? flags : [...flags, "--throwaway"]);
     const { tools, code, message } = await supervisor.request({ type: "list_tools" });
     if (!file) await supervisor.close();
-    if (tools) registerTools(pi, tools, call);
+    if (tools) registerTools(pi, tools, call, renderResult);
     else screen.notify(`There are no subagents until this is mended and Pi is reloaded. ${code}: ${message}`, "error");
   });
 
@@ -46,10 +52,14 @@ export default function (pi, command) {
     supervisor = new Supervisor(command, withFlags, hear, died);
   }
 
-  function call(request, signal, { model, thinkingLevel }) {
+  function ask(request, signal) {
     if (supervisor.ended && !closing) open(flags);
+    return supervisor.request(request, signal);
+  }
+
+  function call(request, signal, { model, thinkingLevel }) {
     const agent = { engine: "pi", model: model && `${model.provider}/${model.id}`, thinking: thinkingLevel, trusted };
-    return supervisor.request({ ...request, agent }, signal);
+    return ask({ ...request, agent }, signal);
   }
 
   async function news() {
@@ -66,7 +76,7 @@ export default function (pi, command) {
         return reports.expect(false);
       case "report": {
         const { name, role, outcome, error, history, usage } = message;
-        reports.deliver(message.text, { name, role, outcome, error, history, usage });
+        reports.deliver(message.text, { name, role, outcome, error, history, usage, shown: reportWords(message) });
         screen.reported(name);
         break;
       }
@@ -95,7 +105,7 @@ export default function (pi, command) {
     for (let tries = 0; tries < 100 && (await supervisor.request({ type: "status" })).lock === "other"; tries++) {
       await new Promise((resolve) => setTimeout(resolve, 100));
     }
-    if (!closing) reports.deliver(`[subagent report] ${cause}\n${(await news()) ?? ""}`);
+    if (!closing) reports.deliver(`[subagent report] ${cause}\n${(await news()) ?? ""}`, { shown: cause });
     reports.expect(false);
   }
 }

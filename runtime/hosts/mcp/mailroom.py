@@ -4,7 +4,7 @@ import asyncio
 from collections import OrderedDict, deque
 from contextlib import suppress
 
-from ....actors.messages import Dialog, Event, Notice, Progress, Report
+from ....actors.messages import Dialog, Event, Notice, Progress, Report, Respond
 from ....actors.model_text import MAX_CHARS, clip
 from ..terminal_text import label
 
@@ -15,7 +15,8 @@ _HANDOVERS_REMEMBERED = 32
 class Mailroom:
     def __init__(self) -> None:
         self.reports: deque[str] = deque()
-        self.dialog: tuple[Dialog, asyncio.Future[bool | str | None]] | None = None
+        self.dialog: tuple[Dialog, asyncio.Future[Respond]] | None = None
+        self.can_ask = False
         self.receipts: dict[str, str] = {}
         self.activity = ""
         self.news: list[str] = []
@@ -41,8 +42,17 @@ class Mailroom:
             self.reports.append(f"The supervisor ended, and {names} ended with it. Use ask_subagent to go on.")
         self._announce()
 
-    async def put_to_user(self, dialog: Dialog) -> bool | str | None:
-        answer: asyncio.Future[bool | str | None] = asyncio.get_running_loop().create_future()
+    async def put_to_user(self, dialog: Dialog) -> Respond:
+        if self.can_ask:
+            response = await self._post(dialog)
+        else:
+            response = Respond(dialog.dialog, None, reason="there is nobody to ask")
+        if response.value is None:
+            self._notices.append(_unanswered(dialog, response))
+        return response
+
+    async def _post(self, dialog: Dialog) -> Respond:
+        answer: asyncio.Future[Respond] = asyncio.get_running_loop().create_future()
         self.dialog = posted = dialog, answer
         self._announce()
         try:
@@ -51,11 +61,11 @@ class Mailroom:
             if self.dialog is posted:
                 self.dialog = None
 
-    def answer(self, value: bool | str | None) -> None:
+    def answer(self, response: Respond) -> None:
         assert self.dialog
         (_, waiting), self.dialog = self.dialog, None
         if not waiting.done():
-            waiting.set_result(value)
+            waiting.set_result(response)
 
     async def change(self, seconds: float) -> None:
         with suppress(TimeoutError):
@@ -84,3 +94,12 @@ class Mailroom:
     def _announce(self) -> None:
         self._changed.set()
         self._changed = asyncio.Event()
+
+
+def _unanswered(dialog: Dialog, response: Respond) -> str:
+    said = f"{label(dialog.path)} got no for an answer, because {response.reason}: {clip(dialog.title, 300)}"
+    if not dialog.approval:
+        return said
+    rule = f', or add {clip(dialog.allow_rule, 400)!r} to "allow" in your settings.json' if dialog.allow_rule else ""
+    way = "change that rule" if dialog.by_rule else f"start `callboard mcp` with --approve all{rule}"
+    return f"{said}\nIt needs approval because {dialog.because}. To allow it, {way}."
