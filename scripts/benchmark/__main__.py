@@ -36,10 +36,9 @@ USUAL = comparison.SCENES | {
     "sandbox": sandbox.show,
     "checkpoint": checkpoints.show,
     "review": reviewing.show,
-    "commands": responses.show,
 }
-SLOW = {"scale": scale.show, "interfaces": interfaces.show, "features": features.show}
-SCENES = USUAL | SLOW
+EXTRA = {"commands": responses.show, "scale": scale.show, "interfaces": interfaces.show, "features": features.show}
+SCENES = USUAL | EXTRA
 
 
 def count(text):
@@ -71,7 +70,7 @@ add(
     nargs="*",
     metavar="SCENE",
     type=one_of(SCENES),
-    help=f"Default: {', '.join(USUAL)}. Only when named: {', '.join(SLOW)}.",
+    help=f"Default: {', '.join(USUAL)}. Only when named: {', '.join(EXTRA)}.",
 )
 add(
     "--only",
@@ -88,17 +87,17 @@ add(
 )
 add("--rounds", type=count, default=3, help="Default: 3.")
 add("--quick", action="store_const", const=1, dest="rounds", help="One round.")
-add("--items", type=list_of(count), default=[100, 1000], metavar="N,...", help="For batch. Default: 100,1000.")
+add("--items", type=list_of(count), default=[50, 500], metavar="N,...", help="For batch. Default: 50,500.")
 add("--large", action="store_const", const=[1000, 10_000], dest="items", help="--items 1000,10000, which is slow.")
 add("--files", type=count, default=50_000, help="In the large repository of search and checkpoint. Default: 50000.")
 add(
     "--streams",
     type=list_of(count),
-    default=[8, 16, 32, 64, 128],
+    default=[16, 32, 64, 128],
     metavar="N,...",
-    help="The numbers of children that many-streams tries, until they fall behind. Default: 8,16,32,64,128.",
+    help="The numbers of children that many-streams tries, until they fall behind. Default: 16,32,64,128.",
 )
-add("--paced-pieces", type=count, default=1000, metavar="N", help="For paced. Default: 1000.")
+add("--paced-pieces", type=count, default=500, metavar="N", help="For paced. Default: 500.")
 arguments = vars(parser.parse_args())
 chosen, options = arguments.pop("scenes") or USUAL, Options(**arguments)
 
