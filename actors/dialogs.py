@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from .errors import RefusedError
 from .mailbox import Actor
 from .messages import Dialog, Event, Notice, Respond, Withdrawn
+from .model_text import clip
 from .signals import Envelope
 from .worker_messages import Decision, OpenDialog
 
@@ -58,7 +59,10 @@ class Dialogs:
             }[entry.dialog.kind]
             if not fits:
                 raise RefusedError("INVALID_ARGUMENT", f"The value for this dialog must be {expected}.")
-        self._decide(entry, Decision(None, "the user said no") if value is None or value is False else Decision(value))
+        why = "the user said no"
+        if reason := clip((response.reason or "").strip(), 10_000):
+            why = reason if value is None else f"{why}: {reason}"
+        self._decide(entry, Decision(None, why) if value is None or value is False else Decision(value))
         if value is True and response.remember and entry.call:
             self._remembered.add(entry.call)
             for same in [each for each in self._queue if each.call == entry.call]:
@@ -89,14 +93,22 @@ class Dialogs:
 
     def _withdraw_later(self, entry: _Entry, timer: str, seconds: float) -> None:
         why = f"the question timed out: nobody answered within {seconds:g} s"
-        self._supervisor.set_timer(
-            timer, seconds, lambda: self.withdraw(lambda envelope: envelope is entry.envelope, why)
-        )
+
+        def expire() -> None:
+            self._emit(
+                Notice(f"{_asker(entry.dialog)} got no for an answer, because {why}: {entry.dialog.title[:300]}")
+            )
+            self.withdraw(lambda envelope: envelope is entry.envelope, why)
+
+        self._supervisor.set_timer(timer, seconds, expire)
+
+
+def _asker(dialog: Dialog) -> str:
+    return "/".join(dialog.path) or "The root agent"
 
 
 def _how_to_allow(dialog: Dialog) -> str:
-    asker = "/".join(dialog.path) or "The root agent"
-    message = f"{asker} got no for an answer, because there is nobody to ask: {dialog.title[:300]}"
+    message = f"{_asker(dialog)} got no for an answer, because there is nobody to ask: {dialog.title[:300]}"
     if not dialog.approval:
         return message
     rule = f', or add {dialog.allow_rule!r} to "allow" in your settings.json' if dialog.allow_rule else ""

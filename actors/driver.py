@@ -81,7 +81,7 @@ class Driver(Actor):
             case Act.ANNOUNCE_ENDING:
                 tell(self.supervisor, Ending(me))
             case Launched(pid):
-                tell(self.supervisor, Started(me, pid))
+                tell(self.supervisor, Started(me, pid, self.life.path))
             case _ if isinstance(effect, Call):
                 caller, plan = self.as_caller(), self.life.plan
                 tell(

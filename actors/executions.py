@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from . import resuming
 from .errors import RefusedError
 from .mailbox import Ref
-from .messages import Ask, Create, Tree
+from .messages import AgentPath, Ask, Create, Progress, Tree
 from .policy import ToolPolicy
 from .ports import Assignment, Caller, Cycle, Snapshot, Store
-from .records import Record, Role, as_shown, info, no_such_child, walk
+from .records import Record, Role, Running, as_shown, info, no_such_child, walk
 from .signals import Envelope
 
 
@@ -20,6 +20,11 @@ class Execution:
     assignment: Assignment
     opener: Envelope
     pid: int | None = None
+    progress: Progress | None = None
+
+    @property
+    def path(self) -> AgentPath:
+        return (*self.assignment.caller.path, self.assignment.request.name)
 
 
 class Executions:
@@ -28,6 +33,7 @@ class Executions:
     def __init__(self, cycle: Cycle, store: Store) -> None:
         self.cycle, self._store = cycle, store
         self._by_name: dict[tuple[str, str], Execution] = {}
+        self._by_path: dict[AgentPath, Execution] = {}
         self.by_actor: dict[Ref, Execution] = {}
         self.under_review: set[tuple[str, str | None]] = set()
         """The subagents that an undo, a merge or a removal keeps busy."""
@@ -38,10 +44,14 @@ class Executions:
     def add(self, execution: Execution) -> None:
         assignment = execution.assignment
         self._by_name[assignment.caller.id, assignment.request.name] = self.by_actor[execution.actor] = execution
+        self._by_path[execution.path] = execution
 
     def remove(self, actor: Ref) -> Execution:
         execution = self.by_actor.pop(actor)
-        del self._by_name[execution.assignment.caller.id, execution.assignment.request.name]
+        del (
+            self._by_name[execution.assignment.caller.id, execution.assignment.request.name],
+            self._by_path[execution.path],
+        )
         return execution
 
     def caller(self, envelope: Envelope) -> Caller:
@@ -135,10 +145,18 @@ class Executions:
                 raise RefusedError("LIVE_AGENT_LIMIT", f"{message} A report from one of yours will free a slot.")
             raise RefusedError("LIVE_AGENT_LIMIT", f"{message} None is yours, so no report is coming.")
 
+    def note(self, progress: Progress) -> None:
+        if execution := self._by_path.get(progress.path):
+            execution.progress = progress
+
+    def progress(self) -> Running:
+        records = ((self._find(each.assignment.caller, each.path[-1]), each.progress) for each in self)
+        return {record.receipt: progress for record, progress in records if record and progress}
+
     def tree(self) -> Tree:
-        pids = {execution.assignment.id: execution.pid for execution in self}
+        pids, running = {execution.assignment.id: execution.pid for execution in self}, self.progress()
         agents = tuple(
-            info(path, record, self._store.history_path(record), pids.get(record.id))
+            info(path, record, self._store.history_path(record), pids.get(record.id), running)
             for path, record in walk(self.cycle.owners, lambda record: record.id in pids)
         )
         return Tree("mine", agents, self.cycle.holder)

@@ -16,13 +16,17 @@ from msgspec.structs import replace
 
 from .errors import Error
 from .messages import (
+    WAITING_FOR_APPROVAL,
     AgentPath,
+    CommandOutput,
+    Compact,
     Denied,
     Notice,
     Numbered,
     Progress,
     Refused,
     RequestId,
+    RunCommand,
     Say,
     Steer,
     Steered,
@@ -58,6 +62,7 @@ from .worker_messages import (
     Source,
     SteerAnswer,
     ToWorker,
+    Watched,
 )
 
 GRACE_S = 5.0
@@ -178,6 +183,7 @@ class Lifecycle:
         self.submitted = False
         self.choice = ModelChoice()
         self.usage = self.descendants_usage = Usage()
+        self.progress = Progress(path, 0, "", "", Usage())
         self.ending: RunEnded | None = None
         """Why it ends. The first cause stands."""
         self.latest_run: RunEnded | None = None
@@ -192,6 +198,7 @@ class Lifecycle:
         # All that must be over before the ending is saved:
         self._has_worker = self._has_job = False
         self._open_calls: set[RequestId | None] = set()
+        self._open_dialogs: set[RequestId | None] = set()
         self._open_steers: dict[int, Envelope] = {}
         self._owed_reports = 0
 
@@ -225,6 +232,10 @@ class Lifecycle:
                 yield event
             case Envelope(Steer(prompt=text) | Say(prompt=text)):
                 yield from self._steer(event, text)
+            case Envelope(Compact() | RunCommand()):
+                yield Respond(event, self._not_steerable("is in the middle of a turn"))
+            case Watched():
+                yield Send(event)
             case Reported():
                 yield from self._take_report(event)
             case Numbered() if not isinstance(event, Call):
@@ -252,11 +263,13 @@ class Lifecycle:
                     self.phase, self.choice = Phase.COMMITTING, choice
                     yield Act.CANCEL_TIMERS
                     yield from self._start("commit")
-            case Activity(turns, activity, usage, model):
+            case Activity(turns, activity, usage, model, context):
                 if usage != self.usage:
                     yield Spent(usage - self.usage)
                 self.usage, self.choice = usage, replace(self.choice, model=model or self.choice.model)
-                yield Progress(self.path, turns, activity, self.choice.model or "", usage)
+                context = self.progress.context if context is None else context
+                self.progress = Progress(self.path, turns, activity, self.choice.model or "", usage, context)
+                yield self.progress
                 if self.phase is Phase.MOUNTING:  # it is setting up a worktree
                     yield self._limit_mounting(self.plan.mount.stall_timeout_s)
             case Checked():
@@ -273,11 +286,13 @@ class Lifecycle:
                 yield from self._run_ended(message)
             case Notice(text):
                 yield Notice(f"{'/'.join(self.path)}: {text}" if self.path else text)
-            case Text() | ToolCalled() | ToolReturned():
+            case Text() | ToolCalled() | ToolReturned() | CommandOutput():
                 yield replace(message, path=self.path, request=self.plan.as_caller.stream)
             case Pulse():
                 pass
             case OpenDialog(dialog):
+                self._open_dialogs.add(message.id)
+                yield replace(self.progress, activity=WAITING_FOR_APPROVAL)
                 yield from self._call(replace(message, dialog=replace(dialog, path=self.path)))
             case _:
                 assert isinstance(message, Call), message
@@ -321,10 +336,15 @@ class Lifecycle:
         if news:
             yield from self._from_worker(Notice(news.for_user))
         if self._opener:
-            request = self._opener.request
-            assert isinstance(request, Work | Say)
             yield Respond(self._opener, Submitted(self.path[-1] if self.path else ""))
-            yield from self._give("prompt", self.plan.prompt or request.prompt)
+            match request := self._opener.request:
+                case Compact():
+                    yield from self._give("compact", "")
+                case RunCommand(command):
+                    yield from self._give("command", command)
+                case _:
+                    assert isinstance(request, Work | Say)
+                    yield from self._give("prompt", self.plan.prompt or request.prompt, by=self._opener)
         for reported in self._early_reports:
             yield from self._take_report(reported)
         if seconds := self.plan.mount.timeout_s:
@@ -334,11 +354,12 @@ class Lifecycle:
 
     # Running
 
-    def _give(
-        self, source: Source, text: str, receipts: tuple[str, ...] = (), steer: Envelope | None = None
-    ) -> Effects:
-        number = next(self._numbers)
-        self._unread[number] = _Given(Input(number, source, text), receipts, bool(steer and not steer.by_model))
+    def _give(self, source: Source, text: str, receipts: tuple[str, ...] = (), by: Envelope | None = None) -> Effects:
+        number, steer = next(self._numbers), by if source == "steer" else None
+        attachments = by.request.attachments if by and isinstance(by.request, Say) else ()
+        self._unread[number] = _Given(
+            Input(number, source, text, attachments), receipts, bool(steer and not steer.by_model)
+        )
         if steer:
             self._open_steers[number] = steer
         elif source != "note":
@@ -373,7 +394,7 @@ class Lifecycle:
         if obstacle:
             yield Respond(envelope, self._not_steerable(obstacle))
         else:
-            yield from self._give("steer", text, steer=envelope)
+            yield from self._give("steer", text, by=envelope)
 
     def _steer_answered(self, number: int, error: Error | None) -> Effects:
         envelope = self._open_steers.pop(number)
@@ -397,6 +418,9 @@ class Lifecycle:
 
     def _call_answered(self, reply: CallReply) -> Effects:
         self._open_calls.discard(reply.id)
+        if self._open_dialogs == {reply.id}:
+            yield self.progress
+        self._open_dialogs.discard(reply.id)
         self._owed_reports += isinstance(reply, Submitted) and bool(self.path)
         if self.phase is not Phase.APPROVING:
             yield Send(reply)
@@ -408,7 +432,7 @@ class Lifecycle:
 
     def _run_ended(self, run: RunEnded) -> Effects:
         has_finished_talking = run.error is None or run.error.code in ("NO_ANSWER", "OUTPUT_LIMIT")
-        will_run_again = any(each.input.source in ("prompt", "report", "check") for each in self._unread.values())
+        will_run_again = any(each.input.source not in ("steer", "note") for each in self._unread.values())
         if has_finished_talking and not self.ending and (will_run_again or not self.submitted):
             return  # that run was over before its input came, so it says nothing about this work
         self.latest_run = run

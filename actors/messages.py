@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, TypeVar
 from msgspec import Meta, Struct
 
 from .errors import Code, Error
+from .permissions import ApproveMode
 
 PROTOCOL = 1
 MAX_NAME_CHARS = 200
@@ -26,6 +27,7 @@ Seconds = Annotated[float, Meta(gt=0, le=10**9)]
 Word = Annotated[str, Meta(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
 EngineName = Word
 DEFAULT_ENGINE = "native"
+WAITING_FOR_APPROVAL = "waiting for approval"
 SCRIPTED_MODEL = "scripted:host"
 """A model whose replies come from the host, as the results of a function with this name."""
 JUDGE_OUTPUT = "judge:output"
@@ -155,12 +157,39 @@ class Respond(Numbered, frozen=True):
     dialog: int
     value: bool | str | None
     remember: bool = False
+    reason: str | None = None
+    """For a refusal. The model reads it."""
 
 
 class Say(Numbered, frozen=True):
     """Start a turn of the root agent, or steer the one that this window is running."""
 
     prompt: str
+    attachments: Annotated[tuple[Word, ...], Meta(max_length=50)] = ()
+    """Paths of files and pictures to send with it."""
+
+
+class Compact(Numbered, frozen=True):
+    """A turn of the root agent that only summarises its conversation."""
+
+
+class RunCommand(Numbered, frozen=True):
+    """A turn that only runs the user's own command, outside the sandbox. The root agent sees it in its next."""
+
+    command: Annotated[str, Meta(min_length=1, max_length=65536)]
+
+
+class Configure(Numbered, frozen=True):
+    """Change these for the work that this window starts from now on."""
+
+    model: Word | None = None
+    approve: ApproveMode | None = None
+
+
+class Watch(Numbered, frozen=True):
+    """From now on, send these agents' text, calls and command output. Null means every agent."""
+
+    paths: tuple[AgentPath, ...] | None
 
 
 class Interrupt(Numbered, frozen=True):
@@ -241,6 +270,13 @@ class Ok(Numbered, frozen=True):
     pass
 
 
+class Configured(Numbered, frozen=True):
+    """`model` is null if none is set."""
+
+    model: str | None
+    approve: ApproveMode
+
+
 class Usage(Struct, frozen=True):
     requests: int = 0
     input_tokens: int = 0
@@ -291,6 +327,8 @@ class AgentInfo(Struct, frozen=True):
     """Of its latest execution, as in the report."""
     spent: Usage | None = None
     """Its own, over all its executions."""
+    activity: str | None = None
+    """While it runs, in any window."""
 
 
 class Tree(Numbered, frozen=True):
@@ -411,6 +449,8 @@ class Progress(Message, frozen=True):
     activity: str
     model: str
     usage: Usage
+    context: float | None = None
+    """The share of the model's context window that is in use."""
 
 
 class Text(Message, frozen=True):
@@ -436,6 +476,14 @@ class ToolReturned(Message, frozen=True):
     tool: str
     text: str
     failed: bool
+    path: AgentPath = ()
+    request: RequestId | None = None
+
+
+class CommandOutput(Message, frozen=True):
+    """The end of what a watched agent's running command has printed so far."""
+
+    text: str
     path: AgentPath = ()
     request: RequestId | None = None
 
@@ -510,6 +558,10 @@ Request = (
     | Status
     | Respond
     | Say
+    | Compact
+    | RunCommand
+    | Configure
+    | Watch
     | Interrupt
     | ListTools
     | ReadNews
@@ -524,6 +576,7 @@ Reply = (
     | Stopping
     | Ok
     | Closed
+    | Configured
     | Refused
     | Tree
     | Answer
@@ -534,7 +587,7 @@ Reply = (
     | Tools
     | ToolResult
 )
-Streamed = Text | ToolCalled | ToolReturned
+Streamed = Text | ToolCalled | ToolReturned | CommandOutput
 Event = (
     Ready
     | Report

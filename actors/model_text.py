@@ -10,6 +10,7 @@ MAX_CHARS = 16_000
 LATEST_LISTED = 20
 REPORT_TAG = "[subagent report]"
 NOTE_TAG = "[callboard]"
+USERS_COMMAND = f"{NOTE_TAG} The user ran this command themselves:\n"
 
 
 def clip(text: str, limit: int) -> str:

@@ -9,6 +9,8 @@ from .messages import (
     Answer,
     Ask,
     Changes,
+    Configure,
+    Configured,
     Create,
     Dialog,
     Holder,
@@ -18,11 +20,12 @@ from .messages import (
     ToolDefinition,
     Tree,
     Undone,
+    Usage,
     WorktreeChanges,
 )
 from .news import Untold
 from .permissions import Checkout
-from .records import ROOT, Owners, Record, Role
+from .records import ROOT, Owners, Record, Role, Running
 from .worker_messages import FromWorker, Gone, Launched, ModelChoice, Mount, ToWorker
 
 P = ParamSpec("P")
@@ -150,6 +153,9 @@ class Store(Protocol):
 
     def saved_report(self, name: str, fingerprint: str) -> Report | None: ...
 
+    def note_progress(self, running: Running) -> None:
+        """For other windows to see. This is quick and does not raise."""
+
     def note_latest_turn(self, tag: str) -> None: ...
 
     def news_for_root(self) -> Untold | None: ...
@@ -213,6 +219,11 @@ class Planner(Protocol):
         """Does not raise. Running work passes its own, to go on with if a file has been broken since."""
 
     def tools(self) -> tuple[ToolDefinition, ...]: ...
+
+    def configure(self, request: Configure) -> Configured: ...
+
+    def note_turn(self, usage: Usage, context: float | None) -> None:
+        """By the holder of the root's turn. Does not raise."""
 
     def offer(self, functions: tuple[ToolDefinition, ...]) -> None:
         """This is quick."""

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from .errors import Error, RefusedError
 from .forks import Forked
-from .messages import AgentInfo, AgentPath, EngineName, Outcome, State, Thinking, Usage
+from .messages import AgentInfo, AgentPath, EngineName, Outcome, Progress, State, Thinking, Usage
 from .model_text import children_text
 
 ROOT = "root"
@@ -89,6 +89,8 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
 
 Owners = Mapping[str, Mapping[str, Record]]
 """Each owner's direct children, by name."""
+Running = Mapping[str, Progress]
+"""The latest progress of the executions that are running, by their receipts."""
 
 
 _CUT_OFF = Ending("aborted", Error("ABORTED", "Its window ended before it could save how the work ended."))
@@ -113,8 +115,10 @@ def walk(
                 yield from walk(owners, is_live, record.id, path)
 
 
-def info(path: AgentPath, record: Record, history: str = "", pid: int | None = None) -> AgentInfo:
-    ending = record.ending
+def info(
+    path: AgentPath, record: Record, history: str = "", pid: int | None = None, running: Running | None = None
+) -> AgentInfo:
+    ending, progress = record.ending, running.get(record.receipt) if running and record.state == "running" else None
     outcome, usage = (ending.outcome, ending.usage) if ending else (None, None)
     return AgentInfo(
         path,
@@ -126,7 +130,8 @@ def info(path: AgentPath, record: Record, history: str = "", pid: int | None = N
         outcome,
         record.latest_model,
         usage,
-        record.spent,
+        (record.spent or Usage()) + progress.usage if progress else record.spent,
+        progress.activity if progress else None,
     )
 
 

@@ -11,6 +11,7 @@ from .messages import Event, TurnEnded, Usage
 from .ports import Lock, Ports
 from .root_turn import RootTurn
 from .signals import CANCELLED, Envelope, Halt, Reported, TurnCompleted
+from .worker_messages import Watched
 
 RETRY_TURN_S = 0.1
 
@@ -46,18 +47,18 @@ class RootAgent:
         else:
             self._wake()
 
-    def halt(self, halt: Halt) -> None:
+    def tell(self, message: Halt | Watched) -> None:
         if self._turn:
-            tell(self._turn.actor, halt)
+            tell(self._turn.actor, message)
 
     def cancel(self, is_cancelled: Callable[[Envelope], bool], halt: Halt) -> None:
         if self._turn and self._turn.said and is_cancelled(self._turn.said):
-            self.halt(halt)
+            self.tell(halt)
 
     def close(self, halt: Halt) -> None:
         self._unread.clear()
         self._supervisor.cancel_timer("wake")
-        self.halt(halt)
+        self.tell(halt)
 
     def completed(self, completed: TurnCompleted, *, tree_is_busy: bool) -> None:
         turn, self._turn = self._turn, None

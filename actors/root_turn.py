@@ -3,7 +3,7 @@
 from .driver import Driver
 from .lifecycle import Lifecycle
 from .mailbox import Ref, tell
-from .messages import TurnEnded
+from .messages import Say, TurnEnded
 from .ports import Lock, Plan, Ports
 from .signals import Envelope, TurnCompleted
 
@@ -11,7 +11,7 @@ from .signals import Envelope, TurnCompleted
 class RootTurn(Driver):
     def __init__(self, supervisor: Ref, ports: Ports, lock: Lock, said: Envelope | None) -> None:
         super().__init__(supervisor, ports, lock, Lifecycle((), said))
-        self._is_prompted = said is not None
+        self._is_prompted = said is not None and isinstance(said.request, Say)
 
     def as_caller(self) -> None:
         return None
@@ -29,4 +29,6 @@ class RootTurn(Driver):
         ended = TurnEnded(
             life.ending.outcome, text, life.ending.error, life.unread_steers, life.usage, denied=tuple(life.denied)
         )
+        if life.submitted:
+            self.ports.planner.note_turn(life.usage, life.progress.context)
         tell(self.supervisor, TurnCompleted(ended, life.submitted, frozenset(life.acknowledged)))

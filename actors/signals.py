@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from .errors import Error
 from .mailbox import Ref
-from .messages import Refused, Report, Request, TurnEnded, Usage
+from .messages import AgentPath, Refused, Report, Request, TurnEnded, Usage
 from .ports import Caller, Plan
 from .worker_messages import Call, CallReply, ModelChoice
 
@@ -50,6 +50,7 @@ class Halt:
 class Started:
     actor: Ref
     pid: int
+    path: AgentPath
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,15 @@ from .functions import FunctionCalls
 from .lifecycle import GRACE_S
 from .mailbox import Actor, tell
 from .messages import (
+    AgentPath,
     Ask,
     CallTool,
     Cancel,
     Close,
     Closed,
+    CommandOutput,
+    Compact,
+    Configure,
     Create,
     Diff,
     Event,
@@ -42,6 +46,7 @@ from .messages import (
     Report,
     Respond,
     Result,
+    RunCommand,
     Say,
     Status,
     Steer,
@@ -54,16 +59,18 @@ from .messages import (
     Tools,
     Undo,
     Usage,
+    Watch,
 )
 from .model_tools import request_for, tool_result
 from .ports import Cycle, Errands, Limits, Lock, Ports, Snapshot
 from .root_agent import RootAgent
 from .signals import CANCELLED, Broken, Completed, Ending, Envelope, Halt, Reported, Spent, Started, TurnCompleted
 from .subagent import Subagent
-from .worker_messages import Allowance, CallFunction, MaySpend, ModelChoice, OpenDialog
+from .worker_messages import Allowance, CallFunction, MaySpend, ModelChoice, OpenDialog, Watched
 
 logger = logging.getLogger(__name__)
 
+_SHARE_EVERY_S = 0.25
 _CLOSING = Error("ROOT_CLOSING", "The window is closing.")
 _STOPPED = Error("ABORTED", "Stopped on request.")
 _PARENT_ENDED = Error("ABORTED", "Its parent's execution ended.")
@@ -99,16 +106,22 @@ class Supervisor(Actor):
         self._closers: list[Envelope] = []
         self._closed = self._was_busy = False
         self._spent = Usage()
+        self._watched: tuple[AgentPath, ...] | None = ()
 
     def handle(self, message: object) -> None:
         match message:
             case Envelope():
                 self._attend(message, self._route)
-            case Progress() | Text() | ToolCalled() | ToolReturned() | Notice():
+            case Progress():
+                self._emit(message)
+                self._share(message)
+            case Text() | ToolCalled() | ToolReturned() | CommandOutput() | Notice():
                 self._emit(message)
             case Spent(usage):
                 self._spent += usage
-            case Started(actor, pid):
+            case Started(actor, pid, path):
+                if self._is_watched(path):
+                    tell(actor, Watched(True))
                 if self._executions and (execution := self._executions.by_actor.get(actor)):
                     execution.pid = pid
             case Ending(actor):
@@ -157,6 +170,23 @@ class Supervisor(Actor):
         except Exception:  # a host that throws must not hold the lock
             logger.exception("The host did not take a %s event", type(event).__name__)
 
+    def _share(self, progress: Progress) -> None:
+        """With other windows, a few times a second."""
+        if executions := self._executions:
+            executions.note(progress)
+            if not self.has_timer("share"):
+                self.set_timer("share", _SHARE_EVERY_S, lambda: self._ports.store.note_progress(executions.progress()))
+
+    def _is_watched(self, path: AgentPath) -> bool:
+        return self._watched is None or path in self._watched
+
+    def _watch(self, paths: tuple[AgentPath, ...] | None) -> None:
+        self._watched = paths
+        for execution in self._executions or ():
+            tell(execution.actor, Watched(self._is_watched(execution.path)))
+        if self._root_agent:
+            self._root_agent.tell(Watched(self._is_watched(())))
+
     # Requests
 
     def _attend(self, envelope: Envelope, step: Callable[[Envelope], None]) -> None:
@@ -196,6 +226,11 @@ class Supervisor(Actor):
                 envelope.reply(Ok())
             case _ if self._closers or self._closed:
                 envelope.refuse(_CLOSING)
+            case Watch(paths):
+                self._watch(paths)
+                envelope.reply(Ok())
+            case Configure():
+                envelope.reply(planner.configure(request))  # here, so that the next request has it
             case OfferFunctions(functions):
                 planner.offer(functions)
                 envelope.reply(Ok())
@@ -221,10 +256,10 @@ class Supervisor(Actor):
                 envelope.reply(Allowance(self._money_left(envelope.plan.limits)))
             case _ if self._root_agent is None:
                 raise RefusedError("INVALID_ARGUMENT", "This window runs no root agent: open it with --root-agent.")
-            case Say():
+            case Say() | Compact() | RunCommand():
                 self._root_agent.say(envelope)
             case Interrupt():
-                self._root_agent.halt(Halt(_STOPPED))
+                self._root_agent.tell(Halt(_STOPPED))
                 envelope.reply(Ok())
 
     def _look_up(self, envelope: Envelope, read: Callable[[], Reply]) -> None:
@@ -408,6 +443,8 @@ class Supervisor(Actor):
 
     def _release(self, cycle: Cycle) -> None:
         self._executions = None
+        self.cancel_timer("share")
+        self._ports.store.note_progress({})
         try:
             cycle.release()
         except OSError as failure:

@@ -29,7 +29,7 @@ from .permissions import Permissions, Rule
 INSIDE_WORKER = "CALLBOARD_INSIDE_WORKER"
 """Set in a worker and all that it starts, to the path of its history."""
 
-Source = Literal["prompt", "steer", "report", "note", "check"]
+Source = Literal["prompt", "steer", "report", "note", "check", "compact", "command"]
 
 
 class ModelChoice(Struct, frozen=True):
@@ -145,6 +145,11 @@ class Input(Message, frozen=True):
     number: int
     source: Source
     text: str
+    attachments: tuple[str, ...] = ()
+
+
+class Watched(Message, frozen=True):
+    is_watched: bool
 
 
 class RunCheck(Message, frozen=True):
@@ -194,6 +199,7 @@ class Activity(Message, frozen=True):
     usage: Usage
     model: str | None = None
     """It changes if the model turns out to be retired."""
+    context: float | None = None
 
 
 class Pulse(Message, frozen=True):
@@ -243,7 +249,7 @@ class CallFunction(Numbered, frozen=True):
 
 Call = Delegation | OpenDialog | MaySpend | CallFunction
 CallReply = Reply | Decision | Allowance | FunctionResult
-ToWorker = Mount | Errand | Input | RunCheck | Dispose | CallReply
+ToWorker = Mount | Errand | Input | Watched | RunCheck | Dispose | CallReply
 FromWorker = (
     Mounted
     | SteerAnswer

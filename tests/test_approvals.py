@@ -8,7 +8,7 @@ from harness.model import Use
 @pytest.fixture(autouse=True)
 def _ask(request):
     if "window" in request.fixturenames:
-        request.getfixturevalue("shared").settings()
+        request.getfixturevalue("shared").settings(approve="ask")
 
 
 def test_a_dialog_names_its_asker_at_any_depth_and_shows_the_whole_call(shared, window, script):
@@ -42,7 +42,12 @@ def test_a_timeout_means_no(shared, window, script):
     shared.settings(approve="ask", ui_timeout_ms=50)
     task = script(Use("bash", command="touch made"), "done")
     window.finish(task)
-    assert "timed out" in task.last.results[0] and window.all("withdrawn") and not list(shared.project.iterdir())
+    assert (
+        "timed out" in task.last.results[0]
+        and "timed out" in window.notices()
+        and window.all("withdrawn")
+        and not list(shared.project.iterdir())
+    )
 
 
 def test_remember_covers_the_very_same_call_only(window, script):

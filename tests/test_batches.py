@@ -235,3 +235,38 @@ def test_map_over_rows_checks_them_all_first(site):
     for rows, cause in (('{"word": 1}\n{"other": 1}', "Line 2 of the input has no field"), ("1\nnot", "Line")):
         done = site.command("map", f"{task} {{word}}", input=rows)
         assert done.returncode == 2 and cause in done.stderr and len(task.requests) == 3
+
+
+def test_map_does_not_redo_a_file_for_its_own_subagents_edit(site):
+    site.file("a", "old")
+    task = site.script(model.Use("edit", path="a", old_text="old", new_text="new"), "mended")
+    assert all("mended" in site.command("map", f"{task} {{}}", "a", "--resume").stdout for _ in range(2))
+    assert len(task.requests) == 2
+
+
+def test_a_run_inside_a_function_does_not_wait_for_its_own_slot():
+    def delegate():
+        return window.run(Create("inner", prompt="x")).result
+
+    with Window(
+        model=ScriptedModel(Use("delegate"), lambda seen: seen.results[0]), tools=[delegate], max_live=1
+    ) as window:
+        assert "LIVE_AGENT_LIMIT" in window.run(Create("outer", prompt="x")).result
+
+
+def test_a_task_that_is_cancelled_in_its_loops_body_stops_its_subagent(site):
+    async def main():
+        async with AsyncWindow() as window:
+            inside = asyncio.Event()
+
+            async def read():
+                async for _ in window.stream(Create("a", prompt=site.script(model.Use("ls"), Hold()))):
+                    inside.set()
+                    await asyncio.Event().wait()
+
+            reader = asyncio.create_task(read())
+            await inside.wait()
+            reader.cancel()
+            assert [report.outcome async for report in window.reports(PATIENCE_S)] == ["aborted"]
+
+    asyncio.run(main())

@@ -260,7 +260,7 @@ def test_the_store(root, files, data):
     if files != "owners/*":
         reads += [
             lambda: history.saved_answer(str(target), 0, history.OWN_FORMAT),
-            lambda: Conversation(str(target), print),
+            lambda: Conversation(str(target), print, print),
         ]
     for read in reads:
         with contextlib.suppress(RefusedError):

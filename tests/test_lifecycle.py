@@ -187,7 +187,7 @@ class TestRunning:
         life = at(Phase.COMMITTING)
         assert feed(life, DONE) == [] and inputs(feed(life, JobDone()))
         assert feed(life, DONE) == [] and life.latest_run is None
-        assert Send(Dispose()) in feed(life, Read(1), DONE) and life.ending == DONE
+        assert Send(Dispose("completed")) in feed(life, Read(1), DONE) and life.ending == DONE
 
     @pytest.mark.parametrize(("code", "waits"), [("NO_ANSWER", True), ("OUTPUT_LIMIT", True), ("MODEL_ERROR", False)])
     def test_a_parent_waits_for_its_children_unless_it_has_failed(self, code, waits):
@@ -201,7 +201,7 @@ class TestRunning:
         life = at(Phase.WAITING)
         assert inputs(feed(life, reported())) == [("report", "it found")] and life.phase is Phase.RUNNING
         assert feed(life, DONE) == [] and life.descendants_usage == Usage(requests=2)
-        assert Send(Dispose()) in feed(life, Read(2), DONE)
+        assert Send(Dispose("completed")) in feed(life, Read(2), DONE)
 
     def test_a_root_turn_does_not_wait_for_its_children(self):
         life = at(Phase.RUNNING, (), Envelope(Say("hello"), print))
@@ -220,8 +220,9 @@ class TestRunning:
 
     def test_what_the_user_sees_is_marked_with_the_real_sender(self):
         posing = OpenDialog(Dialog(0, ("another",), "confirm", "May I?", ()), id=1)
-        notice, text, question = feed(at(Phase.RUNNING), Notice("note"), Text("piece"), posing)
-        assert (notice, text, question.dialog.path) == (Notice("lead/x: note"), Text("piece"), PATH)
+        notice, text, waiting, question = feed(at(Phase.RUNNING), Notice("note"), Text("piece"), posing)
+        assert (notice, text, question.dialog.path) == (Notice("lead/x: note"), Text("piece", path=PATH), PATH)
+        assert (waiting.path, waiting.activity) == (PATH, "waiting for approval")
 
     def test_a_worker_is_killed_after_a_whole_stall_timeout_without_a_sign_of_life(self):
         life = at(Phase.RUNNING)
@@ -232,7 +233,7 @@ class TestRunning:
     def test_the_time_limit_starts_at_the_hand_over(self):
         life = at(Phase.COMMITTING, timeout_s=9)
         limit = timer(feed(life, JobDone()), "timeout")
-        assert limit.seconds == 9 and Send(Dispose()) in feed(life, limit.event)
+        assert limit.seconds == 9 and Send(Dispose("incomplete")) in feed(life, limit.event)
         assert ending(life) == ("incomplete", "BUDGET_EXCEEDED")
 
 

@@ -685,7 +685,7 @@ class TestWhenTheClientIsFinished:
         (requests, stdin), (stdout, self.output), self.events = os.pipe(), os.pipe(), queue.SimpleQueue()
         process = SimpleNamespace(stdin=os.fdopen(stdin, "wb"), stdout=os.fdopen(stdout, "rb"), wait=lambda: 0)
         monkeypatch.setattr(connection, "subprocess", SimpleNamespace(PIPE=None, Popen=lambda *_, **__: process))
-        self.client = connection.Connection(Options(), self.events.put)
+        self.client = connection.Connection(connection.Launch(Options(), {}, None, (), {}), self.events.put)
         assert not self.has_more_after(Ready(1, "id", "session.jsonl", 1, "/"))
         yield
         os.close(self.output)

@@ -97,3 +97,12 @@ def test_interrupting_the_root_stops_no_subagent_and_loses_no_report(site):
     window.ask("say", prompt=later)
     window.next("turn_ended")
     assert later.last.text().count("found it") == 1
+
+
+def test_allow_max_cost_and_stream(site):
+    child = site.script(Use("bash", command="touch made"), "made it")
+    done = site.command("run", "--approve", "none", "--allow", "Bash(touch:*)", "--stream", delegating(site, child))
+    *events, summary = map(json.loads, done.stdout.splitlines())
+    assert (site.project / "made").exists() and (summary["type"], summary["result"]) == ("summary", "the final answer")
+    assert {"text", "tool_called", "tool_returned"} <= {e["type"] for e in events if e.get("path") == ["helper"]}
+    assert "BUDGET_EXCEEDED" in site.command("run", "--max-cost", "0", "x").stderr

@@ -1,7 +1,6 @@
 """The terminal window at 80 by 24."""
 
 import asyncio
-import functools
 import json
 import os
 
@@ -13,18 +12,7 @@ from callboard.runtime.hosts.terminal.launch import Picker
 from callboard.runtime.store.catalog import known_roots
 from callboard.runtime.store.root import open_root
 from harness.model import Hold, Stream, Use
-from harness.terminal import terminal
-
-
-def piloted(test):
-    @functools.wraps(test)
-    def run(site, monkeypatch):
-        for name, value in site.env.items():
-            monkeypatch.setenv(name, value)
-        monkeypatch.setattr(dialog_screen, "DEAF_FOR_S", 0)
-        asyncio.run(test(site, monkeypatch))
-
-    return run
+from harness.terminal import piloted, terminal
 
 
 @piloted

@@ -166,9 +166,22 @@ def _stopped_if_cancelled(batch: Batch) -> Iterator[Batch]:
 
 
 async def _each(batch: Batch, timeout: float | None) -> AsyncIterator[Any]:
+    reader = asyncio.current_task()
+    assert reader
+
+    def stop_if_cancelled(*_: object) -> None:
+        """A task that is cancelled in its loop's body raises nothing in here."""
+        if reader.cancelled() or reader.cancelling():
+            batch.close(stop=True)
+
+    reader.add_done_callback(stop_if_cancelled)
     with _stopped_if_cancelled(batch):
-        while item := await _wait(batch.next(), timeout):
-            yield item
+        try:
+            while item := await _wait(batch.next(), timeout):
+                yield item
+        finally:
+            reader.remove_done_callback(stop_if_cancelled)
+            stop_if_cancelled()
 
 
 def _polled(messages: AsyncIterable[Create | Ask], wake: Callable[[object], None]) -> Iterator[Create | Ask]:

@@ -1,6 +1,7 @@
 """Work that one caller waits for: a run, a stream or a batch of any length. It takes requests one by one."""
 
 import sys
+import time
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, InvalidStateError
@@ -12,11 +13,13 @@ from msgspec.structs import replace
 from ...actors.errors import Code, RefusedError
 from ...actors.messages import Ask, Create, Refused, Report, Streamed
 from .connection import Connection
+from .functions import INSIDE_A_FUNCTION
 from .shapes import Shape
 from .tickets import Ticket
 from .waits import Wait
 
 Kind = Literal["run", "stream", "map", "as_completed"]
+_SLOW_SOURCE_S = 0.05
 NOT_YET: Any = object()
 """What a source gives while its next request is not ready. It then calls `wake`."""
 
@@ -41,6 +44,7 @@ class Batch:
         self._failure: Exception | None = None
         self._changed: Future[None] = Future()
         self._reports_due = 0
+        self._source_is_slow = False
 
     def wake(self, *_: object) -> None:
         with suppress(InvalidStateError):
@@ -99,13 +103,15 @@ class Batch:
                 del self._held[ticket]
                 self._reports_due -= 1
                 raise RefusedError(reply.code, reply.message) if isinstance(reply, Refused) else reply
-        if self._requests is None:
+        if self._requests is None or (self._arrived and self._source_is_slow):
             return
+        began = time.monotonic()
         try:
             request = next(self._requests)
         except StopIteration:
             self._requests = None
         else:
+            self._source_is_slow |= time.monotonic() - began > _SLOW_SOURCE_S
             if request is not NOT_YET:
                 self._send(request)
 
@@ -114,15 +120,16 @@ class Batch:
             advice = "Pass Create(name=..., prompt=...) or Ask(...); other messages go to ask()"
             raise RefusedError("INVALID_ARGUMENT", f"{type(request).__name__} makes no report. {advice}.")
         is_one = self._kind in ("run", "stream")
+        may_wait = not INSIDE_A_FUNCTION.get()  # or it could wait for the very slot that its own subagent holds
         request = replace(
             request,
             resume=request.resume or self._resume,
             stream=request.stream or self._kind == "stream",
-            leave_room=request.leave_room or not is_one or self._connection.has_listeners(),
+            leave_room=request.leave_room or (may_wait and (not is_one or self._connection.has_listeners())),
             traceparent=request.traceparent or _current_traceparent(),
         )
-        busy: tuple[Code, ...] = () if is_one else ("SUBAGENT_BUSY",)
-        ticket = Ticket(listener=self._hear, waits_out=("LIVE_AGENT_LIMIT", *busy))
+        busy: tuple[Code, ...] = () if is_one and not request.resume else ("SUBAGENT_BUSY",)
+        ticket = Ticket(listener=self._hear, waits_out=("LIVE_AGENT_LIMIT", *busy) if may_wait else ())
         if shape := self._shape:
             if request.output_schema is not None:
                 raise RefusedError("INVALID_ARGUMENT", "Give an output_type or an output_schema, not both.")

@@ -35,6 +35,7 @@ from ...actors.messages import (
     Notice,
     Numbered,
     Ok,
+    Progress,
     Ready,
     Refused,
     Reply,
@@ -241,6 +242,8 @@ class Connection:
                 case Text() | ToolCalled() | ToolReturned():
                     if (ticket := self._listened.get(message.request)) and ticket.listener:
                         ticket.listener(ticket, message)
+                case Progress():  # which is the only sign that a nested subagent has freed its slot
+                    self._line.advance_now_and_then()
                 case FunctionCall():
                     self._calls.start(message, self._handler_of(message))
                 case FunctionWithdrawn(call):

@@ -18,6 +18,7 @@ from .shapes import Shape, as_json
 
 Handler = Callable[[FunctionCall], object]
 
+INSIDE_A_FUNCTION = contextvars.ContextVar("inside a function", default=False)
 _MAX_RESULT_CHARS = 4 * 2**20
 
 
@@ -96,6 +97,7 @@ class Calls:
             self._loop.call_soon_threadsafe(self._loop.call_later, 1, self._loop.stop)  # after the cancellations
 
     def _run(self, call: FunctionCall, handler: Handler | None) -> None:
+        INSIDE_A_FUNCTION.set(True)
         try:
             if handler is None:
                 raise LookupError(f"This window has no function {call.function!r}.")

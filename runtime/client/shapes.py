@@ -46,7 +46,10 @@ class Shape(Generic[T]):
         try:
             return replace(report, output=self.read(report.output))
         except Exception as problem:  # a validator of the user's has changed its mind
-            error = Error("MODEL_ERROR", f"The result does not fit the output_type: {problem}")
+            error = Error(
+                "MODEL_ERROR",
+                f"The saved result no longer fits the output_type; Remove its subagent to redo it. {problem}",
+            )
             return replace(report, outcome="failed", error=error, output=None)
 
 

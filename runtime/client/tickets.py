@@ -1,5 +1,6 @@
 """Requests in flight, and the line of those that wait for a slot. The supervisor itself queues nothing."""
 
+import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -8,6 +9,8 @@ from dataclasses import dataclass, field
 from ...actors.errors import Code
 from ...actors.messages import Refused, Reply, Report, RequestId, Streamed
 from .functions import Handler
+
+_RETRY_EVERY_S = 0.1
 
 
 @dataclass(eq=False)
@@ -30,6 +33,7 @@ class Line:
         self._for_a_slot: deque[Ticket] = deque()
         self._for_a_subagent: list[Ticket] = []
         self._tried: Ticket | None = None
+        self._tried_at = 0.0
 
     def send(self, ticket: Ticket) -> None:
         if ticket.waits_out and self._for_a_slot:
@@ -56,9 +60,13 @@ class Line:
             self._write(self._for_a_subagent.pop(0).line)
         self._try_next()
 
+    def advance_now_and_then(self) -> None:
+        if time.monotonic() > self._tried_at + _RETRY_EVERY_S:
+            self._try_next()
+
     def _try_next(self) -> None:
         if self._for_a_slot and self._tried is None:
-            self._tried = self._for_a_slot.popleft()
+            self._tried, self._tried_at = self._for_a_slot.popleft(), time.monotonic()
             self._write(self._tried.line)
 
     def leave(self, ticket: Ticket) -> bool:

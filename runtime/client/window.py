@@ -71,6 +71,10 @@ class BaseWindow(Generic[Answered]):
         _require("home", home, str | os.PathLike | None, "a folder's path")
         _require("model", model, str | ScriptedModel | None, "a name, such as 'openai-chat:NAME', or a ScriptedModel")
         _require("allow", allow, list | tuple, "a list of rules")
+        for rule in allow:
+            _require("A rule in allow", rule, str, "text")
+        if isinstance(log, str | os.PathLike):
+            raise RefusedError("INVALID_ARGUMENT", "log takes an open file, not a path.")
         _require("env", env, Mapping | None, "a dict of text")
         for name, value in (variables := dict(env or {})).items():
             _require("A name in env", name, str, "text")
@@ -220,6 +224,7 @@ def _each(batch: Batch, timeout: float | None) -> Iterator[Any]:
 
 
 def _block(wait: waits.Wait[T], timeout: float | None) -> T:
+    _require("timeout", timeout, int | float | None, "a number of seconds")
     deadline = None if timeout is None else time.monotonic() + timeout
     with closing(wait):
         while True:

@@ -39,6 +39,8 @@ class Link:
     def __init__(self, send: Callable[[FromWorker], None]) -> None:
         self.send = send
         self.children_submitted = 0
+        self.is_watched = False
+        self.on_watched: list[Callable[[], None]] = []
         self.traceparent: str | None = None
         self._waiting: dict[RequestId | None, asyncio.Future[CallReply]] = {}
         self._ids = itertools.count(1)

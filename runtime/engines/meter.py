@@ -33,10 +33,12 @@ class Meter:
         self.over_budget: Error | None = None
         """Set as the last request that a budget allows begins, so that the agent can answer with it."""
         self.reply = ReplyText()
+        self.context: float | None = None
         self._usage = Usage()
         self._activity = ""
         self._text_is_due = False
         self._began, self._cost_before = time.monotonic(), 0.0
+        link.on_watched.append(self._send_reply_so_far)
 
     # Budgets
 
@@ -94,13 +96,13 @@ class Meter:
         if self._activity != "writing":
             self.doing("writing")
         self.reply.add(text)
-        if self._mount.stream_text and not self._text_is_due:
+        if self._streams_text and not self._text_is_due:
             self._text_is_due = True
             asyncio.get_running_loop().call_later(_TEXT_EVERY_S, self._send_text)
 
     def saved(self, message: Raw) -> None:
         """Calls and results are streamed as they enter the history."""
-        for part in history.outline(message).parts if self._mount.stream_calls else ():
+        for part in history.outline(message).parts if self._mount.stream_calls or self._link.is_watched else ():
             if part.part_kind == "tool-call":
                 self._send_text(is_whole=True)
                 self._link.send(ToolCalled(part.tool_call_id, part.tool_name or "", part.arguments))
@@ -118,11 +120,20 @@ class Meter:
 
     def flush(self) -> None:
         self._send_text()
-        self._link.send(Activity(self.turns, self._activity, self._usage, self.model))
+        self._link.send(Activity(self.turns, self._activity, self._usage, self.model, self.context))
+
+    @property
+    def _streams_text(self) -> bool:
+        return self._mount.stream_text or self._link.is_watched
+
+    def _send_reply_so_far(self) -> None:
+        if not self._mount.stream_text:
+            self.reply.forget_shown()
+            self._send_text()
 
     def _send_text(self, *, is_whole: bool = False) -> None:
         self._text_is_due = False
-        if self._mount.stream_text and (news := self.reply.news(is_whole=is_whole)):
+        if self._streams_text and (news := self.reply.news(is_whole=is_whole)):
             self._link.send(news)
 
     # Outcomes

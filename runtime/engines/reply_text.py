@@ -13,6 +13,9 @@ class ReplyText:
         self._pieces: list[str] = []
         self._best_broken = self._shown = ""
 
+    def forget_shown(self) -> None:
+        self._shown = ""
+
     def begin_attempt(self) -> None:
         self._best_broken, self._pieces = self.so_far, []
 

@@ -1,6 +1,7 @@
 """A history as a person reads it, also while it grows. This needs neither the lock nor the engine."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, Literal
@@ -9,18 +10,27 @@ import msgspec
 
 from ...actors.codec import UNREADABLE, encode
 from ...actors.errors import RefusedError
-from ...actors.model_text import NOTE_TAG
+from ...actors.model_text import NOTE_TAG, USERS_COMMAND
 from ..store import history
 from ..store.root import Root
 from .kinds import format_of
 
 Kind = Literal["prompt", "steer", "report", "text", "thinking", "call", "result", "compaction", "note"]
+_KINDS: dict[str | None, Kind] = {None: "prompt", "prompt": "prompt", "steer": "steer", "report": "report"}
+USERS_OWN = "!"
+"""The tool of a command that the user ran."""
+_BAD_EXIT = re.compile(
+    r"^\[(exit code -?\d+|timed out after .*|interrupted|ended after .*)\](\n\[.*\])*\Z", re.MULTILINE
+)
 
 
 class Item(msgspec.Struct, frozen=True, omit_defaults=True):
     kind: Kind
     text: str
     tool: str | None = None
+    call: str = ""
+    """The id that a call and its result share."""
+    failed: bool = False
 
 
 class Transcript:
@@ -52,23 +62,30 @@ def _items(entry: history.Entry) -> Iterator[Item]:
     for part in history.outline(entry.message).parts:
         match part.part_kind:
             case "user-prompt":
-                text = _as_text(part.content)
-                source = "note" if text.startswith(NOTE_TAG) or entry.source == "check" else entry.source
-                yield Item(source or "prompt", text)
+                text, *attached = map(_as_text, part.content if isinstance(part.content, list) else [part.content])
+                if text.startswith(USERS_COMMAND):
+                    command, _, output = text.removeprefix(USERS_COMMAND).partition("\n")
+                    yield Item("call", f'{{"command": {command}}}', USERS_OWN)
+                    yield Item("result", output, USERS_OWN, failed=bool(_BAD_EXIT.search(output[-2000:])))
+                    continue
+                yield Item("note" if text.startswith(NOTE_TAG) else _KINDS.get(entry.source, "note"), text)
+                yield from (Item("note", each) for each in attached)
             case "text" | "thinking" if part.content:
                 yield Item("text" if part.part_kind == "text" else "thinking", _as_text(part.content))
             case "tool-call":
-                yield Item("call", _as_text(part.args or {}), part.tool_name)
+                yield Item("call", _as_text(part.args or {}), part.tool_name, part.tool_call_id)
             case "tool-return" | "retry-prompt" if part.tool_name:
-                yield Item("result", _as_text(part.content), part.tool_name)
+                text = _as_text(part.content)
+                failed = part.failed or bool(part.tool_name == "bash" and _BAD_EXIT.search(text[-2000:]))
+                yield Item("result", text, part.tool_name, part.tool_call_id, failed)
 
 
 def _as_text(content: Any) -> str:
     if isinstance(content, str):
         return content
     if isinstance(content, list):
-        return "\n".join("[a file]" if _is_binary(each) else _as_text(each) for each in content)
-    return encode(content).decode()
+        return "\n".join(map(_as_text, content))
+    return "[a file]" if _is_binary(content) else encode(content).decode()
 
 
 def _is_binary(content: Any) -> bool:

@@ -64,6 +64,11 @@ def run(
     approve: flags.Approve = None,
     trust: flags.Trust = False,
     max_live: flags.MaxLive = None,
+    max_cost: flags.MaxCost = None,
+    allow: flags.Allow = None,
+    stream: Annotated[
+        bool, typer.Option("--stream", help="Print every event as JSON Lines, and last a summary.")
+    ] = False,
 ) -> None:
     """Have the root agent do a task, and print its answer.
 
@@ -72,8 +77,8 @@ def run(
     from ..options import Options
     from .run import run
 
-    options = Options(session, None, cwd, model, approve, trust, max_live)
-    raise typer.Exit(run(options, prompt, latest=latest, as_json=as_json))
+    options = Options(session, None, cwd, model, approve, trust, max_live, max_cost=max_cost, allow=allow or ())
+    raise typer.Exit(run(options, prompt, latest=latest, as_json=as_json or stream, stream=stream))
 
 
 @app.command()

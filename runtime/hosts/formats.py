@@ -3,18 +3,28 @@
 import json
 import time
 from contextlib import suppress
+from typing import Any
 
-from ...actors.messages import Dialog, State, Tree
+from ...actors.messages import WAITING_FOR_APPROVAL, AgentInfo, Dialog, State, Tree, Usage
 from ...actors.model_text import call_summary, clip
 from ..engines.transcript import Item
 from .terminal_text import one_line
 
-STATE_MARKS: dict[State, tuple[str, str]] = {
+_STATE_MARKS: dict[State, tuple[str, str]] = {
     "opening": ("◌", "yellow"),
     "running": ("●", "green"),
     "idle": ("○", "dim"),
     "interrupted": ("■", "yellow"),
 }
+
+
+def state_of(agent: AgentInfo) -> tuple[str, str, str]:
+    """A mark, its style and a word."""
+    if agent.activity == WAITING_FOR_APPROVAL:
+        return "?", "bold yellow", "waiting"
+    if agent.state == "idle" and agent.outcome in ("failed", "incomplete"):
+        return "✗", "red", agent.outcome
+    return *_STATE_MARKS[agent.state], agent.state
 
 
 def duration(seconds: float) -> str:
@@ -35,6 +45,10 @@ def amount(tokens: int) -> str:
     return str(tokens)
 
 
+def tokens(usage: Usage | None) -> int:
+    return usage.input_tokens + usage.output_tokens if usage else 0
+
+
 def dollars(cost: float | None) -> str:
     return "" if cost is None else f"${cost:.{3 if cost < 1 else 2}f}"
 
@@ -49,17 +63,18 @@ def first_line(text: str, limit: int) -> str:
     return clip(one_line(text[: limit * 2].strip().partition("\n")[0]), limit)
 
 
-def call_line(call: Item) -> str:
-    arguments = {}
+def arguments_of(call: Item) -> dict[str, Any]:
     with suppress(ValueError, TypeError, RecursionError):
-        arguments = dict(json.loads(call.text))
-    return first_line(call_summary(call.tool or "", arguments), 200)
+        return dict(json.loads(call.text))
+    return {}
+
+
+def call_line(call: Item) -> str:
+    return first_line(call_summary(call.tool or "", arguments_of(call)), 200)
 
 
 def whole_question(dialog: Dialog) -> str:
     """An approval also says where the call would run, and why it is asked."""
     return (
-        f"{dialog.title}\n\nIn {dialog.directory}. Envelope because {dialog.because}."
-        if dialog.approval
-        else dialog.title
+        f"{dialog.title}\n\nIn {dialog.directory}. Asked because {dialog.because}." if dialog.approval else dialog.title
     )

@@ -118,11 +118,11 @@ def _status_view(root: Root, tree: Tree) -> "RenderableType":
         )
 
     def row(agent: AgentInfo) -> list[Cell]:
-        mark, style = formats.STATE_MARKS[agent.state]
+        mark, style, state = formats.state_of(agent)
         name = "  " * (len(agent.path) - 1) + agent.path[-1]
-        return [name, (f"{mark} {agent.state}", style), agent.role, formats.ago(agent.updated)]
+        return [name, (f"{mark} {state}", style), agent.role, formats.ago(agent.updated), agent.activity or ""]
 
-    return Group(heading, table(["name", "state", "role", "changed"], map(row, tree.agents)))
+    return Group(heading, table(["name", "state", "role", "changed", "activity"], map(row, tree.agents)))
 
 
 def log(root: Root, name: str | None, *, follow: bool, whole: bool, as_json: bool) -> None:
@@ -176,7 +176,7 @@ def _styled(item: Item, *, whole: bool) -> Iterator[tuple[str, str]]:
         if not whole:
             more = len(lines) - _RESULT_LINES
             lines = [line[:200] for line in lines[:_RESULT_LINES]] + [f"… {more} more lines (--whole)"] * (more > 0)
-        yield "\n".join(f"  │ {line}" for line in lines), "dim"
+        yield "\n".join(f"  │ {line}" for line in lines), "red" if item.failed else "dim"
     else:
         yield f"\n{'assistant' if item.kind == 'text' else item.kind}:", "bold"
         yield text, "none"

@@ -23,11 +23,12 @@ from ..client.window import Window
 from ..options import Options
 from ..project.text import read_json_object
 from ..store.files import home, make_folder, naming, replace_durably, write_all
+from ..workspace.checkpoints.store import append_line
 from . import exit_codes
 from .flags import choose_session
 from .terminal_text import json_line, tell_user
 
-_PLACE = re.compile(r"\{([\w-]*)\}")
+_PLACE = re.compile(r"\{([\w.-]*)\}")
 
 
 @dataclass(frozen=True)
@@ -47,14 +48,38 @@ def _bad(problem: str) -> RefusedError:
     return RefusedError("INVALID_ARGUMENT", problem)
 
 
+def _digest_of(file: str) -> str:
+    with naming(file, "INVALID_ARGUMENT"), open(file, "rb") as content:
+        return hashlib.sha256(file.encode() + hashlib.file_digest(content, "sha256").digest()).hexdigest()
+
+
+class _OwnEdits:
+    """A file that its own subagent has changed is not to be done again, so its new digest stands for the old."""
+
+    def __init__(self, session: Path) -> None:
+        self._path = home() / "maps" / f"{hashlib.sha256(os.fsencode(session.resolve())).hexdigest()[:32]}.edits"
+        self._earlier: dict[str, str] = {}
+        with suppress(FileNotFoundError):
+            lines = (line.strip('"').partition(" ") for line in self._path.read_text(errors="replace").splitlines())
+            self._earlier = {new: old for new, _, old in lines}
+
+    def as_first_seen(self, item: _Item) -> _Item:
+        return replace(item, digest=self._earlier.get(item.digest, item.digest))
+
+    def note(self, item: _Item, report: Report, directory: str) -> None:
+        if os.path.relpath(os.path.realpath(item.label), directory) in report.changes:
+            with suppress(RefusedError, OSError):  # at worst it is done again
+                make_folder(self._path.parent)
+                append_line(self._path, f"{_digest_of(item.label)} {item.digest}")
+
+
 def _files(template: str, files: list[str], directory: str) -> Iterator[_Item]:
     for file in dict.fromkeys(files):
         if encodable(file) != file:
             raise _bad(f"The name {file!r} is not valid UTF-8.")
         if not os.path.isfile(file):
             raise _bad(f"{file} is not a file.")
-        with naming(file, "INVALID_ARGUMENT"), open(file, "rb") as content:
-            digest = hashlib.sha256(file.encode() + hashlib.file_digest(content, "sha256").digest()).hexdigest()
+        digest = _digest_of(file)
         path = file if directory == os.getcwd() else os.path.relpath(os.path.realpath(file), directory)
         yield _Item(file, file, template.replace("{}", path) if "{}" in template else f"{template} {path}", digest)
 
@@ -118,8 +143,10 @@ def map_items(
     schema = read_json_object(schema_file) if schema_file else None
     if schema_file and schema is None:
         raise _bad(f"There is no schema file {schema_file}.")
-    items = {item.name: item for item in (_files(template, files, options.directory()) if files else _rows(template))}
-    options = replace(options, session=_session(options, [template, schema, role], resume=resume))
+    given = list(_files(template, files, options.directory()) if files else _rows(template))
+    session = _session(options, [template, schema, role, options.model], resume=resume)
+    options, edits = replace(options, session=session), _OwnEdits(session)
+    items = {item.name: item for item in map(edits.as_first_seen, given)}
     work = (Create(name, prompt=item.prompt, role=role, output_schema=schema) for name, item in items.items())
     columns = (BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}"), TimeRemainingColumn())
     shows_bar = sys.stderr.isatty()
@@ -133,6 +160,8 @@ def map_items(
             else:
                 with naming("The output"):
                     write_all(1, _line(items[report.name], report))
+            if files:
+                edits.note(items[report.name], report, window.ready.cwd)
             usage, completed = usage + report.usage, completed + (report.outcome == "completed")
             bar.update(task, advance=1, description=_cost(usage))
     advice = " To go on with the rest, run this again with --resume." * (completed < len(items))

@@ -29,6 +29,7 @@ from ...actors.messages import (
     Say,
     TurnEnded,
     Usage,
+    Watch,
 )
 from ..client.async_window import AsyncWindow
 from ..options import Options
@@ -39,7 +40,7 @@ from .formats import whole_question
 from .terminal_text import inert, json_line, label, one_line, tell_user
 
 
-class Summary(Struct):
+class Summary(Struct, tag="summary"):
     outcome: Outcome
     result: str
     error: Error | None
@@ -78,7 +79,8 @@ def _read_input() -> str:
 
 
 class _Run:
-    def __init__(self) -> None:
+    def __init__(self, *, stream: bool) -> None:
+        self.streams = stream
         self.ended: asyncio.Future[TurnEnded] = asyncio.get_running_loop().create_future()
         self.reports: list[Report] = []
         self.denied: list[Denied] = []
@@ -86,6 +88,11 @@ class _Run:
         self._shown: dict[AgentPath, str] = {}
 
     def handle(self, event: Event) -> None:
+        if self.streams:
+            try:
+                write_all(1, json_line(event))
+            except OSError:
+                self.abandon(Error("ABORTED", "Nobody is reading the stream."))
         match event:
             case Progress(path, activity=activity) if activity not in ("thinking", "writing", "answered"):
                 if self._shown.get(path) != activity:
@@ -132,6 +139,8 @@ async def _ask_on_terminal(dialog: Dialog) -> bool | str | None:
 
 async def _converse(window: AsyncWindow, prompt: str, run: _Run) -> None:
     try:
+        if run.streams:
+            await window.ask(Watch(None))
         await window.ask(Say(prompt))
         await window.exited()
         run.abandon(Error("INTERNAL_ERROR", "The window's supervisor ended before the answer came."))
@@ -139,8 +148,8 @@ async def _converse(window: AsyncWindow, prompt: str, run: _Run) -> None:
         run.abandon(Error(refusal.code, refusal.message))
 
 
-async def _run(options: Options, prompt: str) -> Summary:
-    run, usage = _Run(), Usage()
+async def _run(options: Options, prompt: str, *, stream: bool) -> Summary:
+    run, usage = _Run(stream=stream), Usage()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, run.abandon, Error("ABORTED", "Interrupted."))
     on_dialog = _ask_on_terminal if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty() else None
@@ -155,12 +164,12 @@ async def _run(options: Options, prompt: str) -> Summary:
     return Summary(ended.outcome, ended.result, ended.error, usage, window.ready.session_file, run.reports, run.denied)
 
 
-def run(options: Options, argument: str | None, *, latest: bool, as_json: bool) -> int:
+def run(options: Options, argument: str | None, *, latest: bool, as_json: bool, stream: bool) -> int:
     try:
         session = choose_session(options.session, options.directory(), latest=latest)
         if not (prompt := _read_prompt(argument)):
             raise RefusedError("INVALID_ARGUMENT", 'Give a task, such as: callboard run "Summarise this project"')
-        summary = asyncio.run(_run(replace(options, session=session), prompt))
+        summary = asyncio.run(_run(replace(options, session=session), prompt, stream=stream))
     except RefusedError as refusal:
         summary = Summary("failed", "", error_of(refusal), Usage(), None, [], [])
     try:

@@ -21,9 +21,9 @@ NO_MODEL = (
 )
 
 
-def default_model(flag: str | None, settings: Settings) -> str | None:
+def default_model(flag: str | None, settings: Settings, used_before: str | None = None) -> str | None:
     by_key = next((model for key, model in MODEL_BY_KEY.items() if os.environ.get(key)), None)
-    model = flag or os.environ.get("CALLBOARD_MODEL") or settings.model or by_key
+    model = flag or os.environ.get("CALLBOARD_MODEL") or settings.model or used_before or by_key
     return settings.model_aliases.get(model, model) if model else None
 
 

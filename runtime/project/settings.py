@@ -1,6 +1,7 @@
 """The user's settings, and a project's on top of them."""
 
 import difflib
+import json
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -12,8 +13,10 @@ from msgspec.structs import replace
 
 from ...actors.messages import Count, Seconds, Word
 from ...actors.permissions import ApproveMode, SandboxExtras
+from ..workspace import changing, in_place
+from ..workspace.directory import Directory, WorkspaceError
 from .rules import problem_with_rule
-from .text import bad_config, read_json_object
+from .text import bad_config, problem_with, read_json_object
 
 PROJECT_FILES = (".callboard/settings.json", ".pi/subagents/setting.json")
 DEFAULT_MAX_TURNS = 200
@@ -90,3 +93,19 @@ def _parse(path: Path, content: dict[str, Any]) -> Settings:
         if problem := problem_with_rule(entry):
             raise bad_config(path, f"{entry!r} in `deny` would deny nothing: {problem}.")
     return settings
+
+
+def add_allow_rule(home: Path, rule: str) -> None:
+    """To the user's own settings, leaving the rest as it is, whoever else is saving them."""
+    path = Path(os.path.realpath(home / "settings.json"))
+
+    def with_rule(old: bytes | None) -> bytes:
+        content = json.loads((old or b"").decode("utf-8-sig").strip() or "{}")
+        content["allow"] = list(dict.fromkeys([*content.get("allow", ()), rule]))
+        return json.dumps(content, indent=2, ensure_ascii=False).encode() + b"\n"
+
+    user_settings(home)  # which names what is wrong with a broken file
+    try:
+        changing.change(Directory(str(path.parent)), path.name, with_rule, in_place.copies_folder(str(home)))
+    except (OSError, ValueError, WorkspaceError) as error:
+        raise bad_config(path, problem_with(error)) from None

@@ -10,6 +10,7 @@ import msgspec
 from ...actors.codec import UNREADABLE
 from ...actors.errors import RefusedError
 from .files import home, naming, reader
+from .history import MAX_HEADER_BYTES
 from .root import Identity, Root, read_session_header
 
 ID_CHARS = 8
@@ -37,8 +38,13 @@ def last_used(root: Root) -> float:
 
 
 def can_be_continued(root: Root) -> bool:
-    """By Callboard's own root agent."""
-    return not root.hosted and root.session_file.exists() and root.session_file.parent != root.home / "throwaway"
+    """By Callboard's own root agent. One in which nothing has happened is not worth it."""
+    if root.hosted or root.session_file.parent == root.home / "throwaway":
+        return False
+    with suppress(OSError), reader(root.session_file) as file:
+        file.readline(MAX_HEADER_BYTES)
+        return bool(file.read(1)) or root.owner_file("root").exists()
+    return False
 
 
 def find_root(session: str | None, directory: str) -> Root:

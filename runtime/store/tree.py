@@ -14,8 +14,8 @@ from ...actors.codec import UNREADABLE
 from ...actors.errors import Code, RefusedError, error_of
 from ...actors.messages import Holder, LockState, Report, Tree
 from ...actors.news import Untold, untold
-from ...actors.records import ROOT, Record, as_shown, info, no_such_child, walk
-from . import lock, owners, reports
+from ...actors.records import ROOT, Record, Running, as_shown, info, no_such_child, walk
+from . import figures, lock, owners, reports
 from .cycle import Cycle, EndLeftovers
 from .files import damaged, make_folder, naming, open_private, reader
 from .root import Root
@@ -83,7 +83,10 @@ class TreeStore:
                 state, holder = "free", None
             return Tree(state, (), None if state == "free" else holder, error_of(damage))
         held = state != "free"
-        agents = tuple(info(path, each, self.history_path(each)) for path, each in walk(tree.owners, lambda _: held))
+        running = figures.running(self.root) if held else {}
+        agents = tuple(
+            info(path, each, self.history_path(each), None, running) for path, each in walk(tree.owners, lambda _: held)
+        )
         return Tree(state, agents, holder if held else None)
 
     def child(self, name: str) -> Record:
@@ -111,6 +114,9 @@ class TreeStore:
 
     def saved_report(self, name: str, fingerprint: str) -> Report | None:
         return reports.load(self.root, name, fingerprint)
+
+    def note_progress(self, running: Running) -> None:
+        figures.save_running(self.root, running)
 
     def latest_turn(self) -> str:
         """The tag of the changes since the user's last prompt."""

@@ -11,13 +11,15 @@ from ..options import Options
 from ..project import models, services
 from ..project.projects import Projects
 from ..project.settings import Settings, user_settings
+from ..store.root import Root
+from .default_model import default_model
 
 # A forecast travels in an environment variable, which has a limit.
 _PLAIN_NAME = re.compile("[!-~]{1,200}")
 _MOST_MODELS = 32
 
 
-def forecast(options: Options, projects: Projects, directory: str) -> Forecast:
+def forecast(options: Options, projects: Projects, root: Root, directory: str) -> Forecast:
     projects = projects.afresh()
     settings = Settings()
     with suppress(RefusedError):  # a bad file is for requests to report
@@ -30,7 +32,7 @@ def forecast(options: Options, projects: Projects, directory: str) -> Forecast:
     others = dict.fromkeys(filter(None, map(_if_plain, (*settings.model_aliases.values(), *by_roles))))
     return Forecast(
         native=bool(native) or usual == DEFAULT_ENGINE,
-        default_model=_if_plain(models.default_model(options.model, settings)),
+        default_model=_if_plain(default_model(options, settings, root)),
         other_models=tuple(others)[:_MOST_MODELS],
         mcp=bool(services.mcp_files(projects.home, projects.trusted(directory))),
         code_mode=settings.code_mode,

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 
 from ...actors.codec import encode
-from ...actors.messages import Message, Notice, Progress, Streamed
+from ...actors.messages import CommandOutput, Message, Notice, Progress, Streamed
 
 BACKLOG_BYTES = 32 * 2**20
 _STREAM_BACKLOG_BYTES = 8 * 2**20
@@ -30,7 +30,7 @@ class Outbox:
         with self._changed:
             if self._broken:
                 return
-            key = message.path if isinstance(message, Progress) else object()
+            key = (type(message), message.path) if isinstance(message, Progress | CommandOutput) else object()
             if isinstance(message, Streamed) and self._unwritten > _STREAM_BACKLOG_BYTES:
                 key, line = _FALLEN_BEHIND, encode(_FALLEN_BEHIND) + b"\n"
             self._unwritten += len(line) - len(self._lines.pop(key, b""))

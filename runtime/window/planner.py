@@ -1,16 +1,21 @@
 """What the supervisor asks about a window's configuration and saved work. Every method runs off the mailbox."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
-from ...actors.messages import Answer, Changes, ToolDefinition
+from ...actors.errors import RefusedError
+from ...actors.messages import SCRIPTED_MODEL, Answer, Changes, Configure, Configured, ToolDefinition, Usage
 from ...actors.ports import Caller, Errands, Plan, Snapshot
 from ...actors.records import Record
 from ..engines.kinds import kind_of
+from ..engines.native.providers import problem_with_model
 from ..options import Options
 from ..project.inline import check_functions
 from ..project.projects import Projects
-from ..store import history
+from ..store import figures, history
+from ..store.figures import RootFigures
 from ..store.tree import TreeStore
+from .default_model import default_model
 from .snapshot import WindowSnapshot
 
 
@@ -19,6 +24,24 @@ class WindowPlanner:
         self._options, self._store, self._projects, self._notify = options, store, projects, notify
         self._for_turns: WindowSnapshot | None = None
         self._functions: tuple[ToolDefinition, ...] = ()
+
+    def configure(self, request: Configure) -> Configured:
+        options = replace(self._options, model=request.model or self._options.model)
+        options = replace(options, approve=request.approve or options.approve)
+        settings = self._projects.afresh().settings(self._store.directory())
+        model = default_model(options, settings, self._store.root)
+        if request.model and model and (problem := problem_with_model(model)):
+            raise RefusedError("MODEL_UNAVAILABLE", problem)
+        self._options = options
+        return Configured(model, options.approve or settings.approve)
+
+    def note_turn(self, usage: Usage, context: float | None) -> None:
+        assert self._for_turns
+        root, model = self._store.root, self._for_turns.turns_model
+        earlier = figures.of_root(root)
+        was_chosen = bool(self._options.model) or earlier.was_chosen
+        model = earlier.model if model == SCRIPTED_MODEL else model
+        figures.save_of_root(root, RootFigures(model, was_chosen, earlier.spent + usage, context or earlier.context))
 
     def offer(self, functions: tuple[ToolDefinition, ...]) -> None:
         check_functions(functions)

@@ -59,7 +59,7 @@ def serve(options: Options) -> NoReturn:
     if options.cwd and options.directory() != directory:
         notify_once(f"This root works in {directory}, where it was made, and not in {options.directory()}.")
     projects = Projects(root.home, notify_once, project_folder(options.directory()) if options.trust else None)
-    server = _start_fork_server(options, projects, directory)
+    server = _start_fork_server(options, projects, root, directory)
     ports = Ports(store, WindowPlanner(options, store, projects, notify_once), ProcessLauncher(server))
     attended = not options.unattended
     supervisor = Supervisor.start(
@@ -95,9 +95,9 @@ def _open(options: Options) -> Root:
     return open_root(Path(options.session), directory, options.session_id)
 
 
-def _start_fork_server(options: Options, projects: Projects, directory: str) -> ForkServer:
+def _start_fork_server(options: Options, projects: Projects, root: Root, directory: str) -> ForkServer:
     os.environ["CALLBOARD_HOME"] = str(projects.home)  # a relative one would move when the directory changes
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):  # each live subagent takes a few descriptors
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10240)), hard))
-    return ForkServer(forecast(options, projects, directory))
+    return ForkServer(forecast(options, projects, root, directory))

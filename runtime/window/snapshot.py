@@ -35,6 +35,7 @@ from ..workspace.checkpoints.work import changed_paths
 from ..workspace.permissions.judge import Judge
 from ..workspace.tidying import tidy
 from . import forking
+from .default_model import default_model
 from .reviewing import Review
 
 _ROOT_ROLE = Role(
@@ -61,6 +62,7 @@ class WindowSnapshot:
         self._functions = functions
         self._options, self._store, self._root, self._notify = options, store, store.root, notify
         self.projects, self._directories = projects, directories
+        self.turns_model: str | None = None
         self.problem: RefusedError | None = None
         try:
             projects.role_files(directories[-1])
@@ -97,6 +99,7 @@ class WindowSnapshot:
         root = Caller(self._directories, journal=_new_tag() if latest == "none" else latest)
         self.projects.check_directory(self._directories[0], root)
         mount = self._root_mount(root)
+        self.turns_model = mount.choice.model
         news = None
         with suppress(RefusedError):  # a damaged tree is for the requests that need it to report
             news = self._store.news_for_root()
@@ -318,7 +321,7 @@ class WindowSnapshot:
         return ModelChoice(model, request.thinking or role.thinking or parent.thinking, kind.name)
 
     def _default_model(self) -> str | None:
-        return models.default_model(self._options.model, self._settings)
+        return default_model(self._options, self._settings, self._root)
 
     def _required_default(self) -> str:
         if model := self._default_model():

@@ -22,10 +22,12 @@ from ...actors.worker_messages import (
     RunCheck,
     RunEnded,
     ToWorker,
+    Watched,
 )
 from ..engines import duties
 from ..engines.engine import Link
 from ..engines.kinds import kind_of
+from ..engines.output_tail import OutputTail
 from ..workspace.workspace import Workspace
 from . import tracing
 from .channel import Connection, receive_share, to_worker
@@ -74,6 +76,10 @@ async def _serve(channel: Connection, environment: dict[str, str], rehearses: bo
         match message := receive():
             case Input() | RunCheck():
                 inputs.put_nowait(message)
+            case Watched(is_watched):
+                was_watched, link.is_watched = link.is_watched, is_watched
+                for catch_up in link.on_watched if is_watched and not was_watched else ():
+                    catch_up()
             case Dispose(outcome):
                 disposing.set_result(outcome)
             case Mount() | Errand():
@@ -89,6 +95,7 @@ async def _serve(channel: Connection, environment: dict[str, str], rehearses: bo
         workspace = Workspace(
             mount.directory, mount.permissions, mount.journal, environment, lambda text: send(Notice(text))
         )
+        workspace.shell.on_output = OutputTail(link)
         await duties.set_up_worktree(mount, workspace, link)
         engine = kind_of(mount.engine).make(mount, link, workspace, environment, lock)
         send(Mounted(await engine.mount()))

@@ -2,13 +2,26 @@
 
 import asyncio
 import contextlib
+import functools
 import time
 
+from callboard.runtime.hosts.terminal import dialog_screen
 from callboard.runtime.hosts.terminal.app import WindowApp
 from callboard.runtime.options import Options
 from callboard.runtime.store.root import open_root
 
 from .model import PATIENCE_S
+
+
+def piloted(test):
+    @functools.wraps(test)
+    def run(site, monkeypatch):
+        for name, value in site.env.items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.setattr(dialog_screen, "DEAF_FOR_S", 0)
+        asyncio.run(test(site, monkeypatch))
+
+    return run
 
 
 class Person:

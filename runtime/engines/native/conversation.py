@@ -12,6 +12,7 @@ from pydantic_ai.messages import (
     ModelResponse,
     TextPart,
     ToolReturnPart,
+    UserContent,
     UserPromptPart,
     repair_messages,
 )
@@ -26,8 +27,8 @@ from .requests.compaction import Task, text_of
 _INPUT = "callboard_input"
 
 
-def request_for(given: Input) -> ModelRequest:
-    return tag(ModelRequest([UserPromptPart(given.text)]), given)
+def request_for(given: Input, content: str | Sequence[UserContent]) -> ModelRequest:
+    return tag(ModelRequest([UserPromptPart(content)]), given)
 
 
 def tag(request: ModelRequest, given: Input) -> ModelRequest:
@@ -121,6 +122,11 @@ class Conversation:
             ):
                 part.content = output
                 return
+
+    def save_note(self, text: str) -> None:
+        """Between runs."""
+        self.messages.append(note := ModelRequest([UserPromptPart(text)]))
+        self._file.append(history.MessageEntry(_one(note)))
 
     def save_partial_text(self, text: str) -> None:
         if text.strip():

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import logging
 import warnings
 from collections.abc import Awaitable, Callable
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 from pydantic_ai import Agent, AgentRun, RunContext
 from pydantic_ai.capabilities import AbstractCapability, Instrumentation
 from pydantic_ai.exceptions import AgentRunError, OutputTokenLimitExceeded, UserError
-from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, UserPromptPart
+from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, UserContent, UserPromptPart
 from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.models.instrumented import InstrumentationSettings
 from pydantic_ai.settings import ModelSettings
@@ -24,8 +25,10 @@ from ....actors import briefing
 from ....actors.briefing import Situation
 from ....actors.errors import Error, RefusedError, describe, error_of, log_fault
 from ....actors.messages import SCRIPTED_MODEL, Outcome, Usage
-from ....actors.model_text import NOTE_TAG
+from ....actors.model_text import NOTE_TAG, USERS_COMMAND
 from ....actors.worker_messages import Input, ModelChoice, Mount, Read, RunBegan, SteerAnswer
+from ...workspace.commands.shell import MAX_TIMEOUT_S
+from ...workspace.directory import WorkspaceError
 from ...workspace.situation import situation, uncommitted_changes
 from ...workspace.workspace import Workspace
 from .. import endings
@@ -33,6 +36,7 @@ from ..engine import Link
 from ..meter import Meter, Stop
 from . import extensions, file_tools, network
 from .assembly import assemble
+from .attachments import attached
 from .circles import Circles
 from .conversation import Conversation, request_for, tag
 from .model import build_model, settings_for
@@ -73,6 +77,7 @@ class NativeEngine:
     _conversation: Conversation
     _agent: Agent[Workspace, Any]
     _model: SteadyModel
+    _fitting: Fitting
     _settings: ModelSettings
 
     def __init__(
@@ -108,11 +113,12 @@ class NativeEngine:
         self._model = SteadyModel(self._first_model(), meter, mount.stall_timeout_s)
         self._model.recall(conversation.messages)
         await extensions.load(self._extensions, mount.services.extensions)
+        self._fitting = Fitting(self._model, conversation, meter, self._stated_window, self._fall_back_after)
         capabilities = [
             *([Instrumentation(InstrumentationSettings(**_WITHOUT_CONTENT))] if self._link.traceparent else []),
             _BeforeEachRequest(self._before_request, self._settings_now),
             *self._extensions.capabilities,
-            Fitting(self._model, conversation, meter, self._stated_window, self._fall_back_after),
+            self._fitting,
         ]
         output = output_type(mount, self._link, self._may_answer_in_words)
         mount = replace(mount, instructions=f"{(mount.forked or mount).instructions}\n\n{self._situation().text()}")
@@ -177,7 +183,7 @@ class NativeEngine:
     async def take(self, given: Input) -> None:
         if given.source == "note":
             self._notes.append(given)
-        elif given.source in ("report", "check"):
+        elif given.source in ("report", "check", "compact", "command"):
             self._reports_taken += given.source == "report"
             self._queue(given)
         elif given.source == "steer":
@@ -218,8 +224,12 @@ class NativeEngine:
         self._unread[given.number] = given
         if self._run:
             with suppress(UserError):  # the run has made its last request, so the input goes to the next
-                self._run.enqueue(request_for(given))
+                self._run.enqueue(request_for(given, self._content_of(given)))
         self._talk_if_needed()
+
+    def _content_of(self, given: Input) -> str | list[UserContent]:
+        files = list(attached(given.attachments, self._workspace, self._meter.notify))
+        return [given.text, *files] if files else given.text
 
     def _talk_if_needed(self) -> None:
         """What an extension sends while it is set up waits for the hand-over."""
@@ -245,7 +255,9 @@ class NativeEngine:
         try:
             try:
                 while self._unread:
-                    stop, output = await self._run_model(self._unread.pop(next(iter(self._unread))))
+                    first = self._unread.pop(next(iter(self._unread)))
+                    is_a_chore = first.source in ("compact", "command")
+                    stop, output = await (self._do_chore(first) if is_a_chore else self._run_model(first))
             finally:
                 self._conversation.sync()
         except asyncio.CancelledError:
@@ -256,11 +268,30 @@ class NativeEngine:
         self._count()
         self._meter.end_run(stop, self._conversation.answer, output)
 
+    async def _do_chore(self, given: Input) -> tuple[Stop, object]:
+        """A turn that the user has asked for, and that gets no reply from the model."""
+        conversation, shell = self._conversation, self._workspace.shell
+        self._link.send(Read(given.number))
+        if given.source == "compact":
+            conversation.answer = await self._fitting.compact_now(self._settings)
+            return "answered", None
+        self._meter.doing(f"running {given.text}")
+        try:
+            ran = await shell.run(given.text, MAX_TIMEOUT_S, confined=False, is_agents=False)
+            conversation.answer = ran.text
+        except WorkspaceError as error:
+            conversation.answer = str(error)
+        finally:
+            conversation.save_note(
+                f"{USERS_COMMAND}{json.dumps(given.text)}\n{shell.interrupted or conversation.answer}"
+            )
+        return "answered", None
+
     async def _run_model(self, first: Input) -> tuple[Stop, object]:
         conversation, response = self._conversation, None
         try:
             async with self._agent.iter(
-                first.text,
+                self._content_of(first),
                 message_history=conversation.messages,
                 usage=self._usage,
                 usage_limits=UsageLimits(request_limit=None),
@@ -269,7 +300,7 @@ class NativeEngine:
             ) as run:
                 self._run = run
                 for given in self._unread.values():
-                    run.enqueue(request_for(given))
+                    run.enqueue(request_for(given, self._content_of(given)))
                 async for node in run:
                     if Agent.is_model_request_node(node) and response is None:
                         conversation.begin_run(run.all_messages())

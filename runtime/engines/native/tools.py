@@ -9,7 +9,7 @@ from pydantic_ai.exceptions import ToolFailed
 
 from ....actors.messages import ToolDefinition
 from ....actors.model_text import MAX_RESULT_CHARS, shortened
-from ...workspace.commands.shell import DEFAULT_TIMEOUT_S
+from ...workspace.commands.shell import DEFAULT_TIMEOUT_S, MAX_TIMEOUT_S
 from ...workspace.workspace import Workspace
 from ..engine import Link
 from .schemas import fit_for_providers
@@ -18,7 +18,7 @@ from .schemas import fit_for_providers
 async def bash(
     ctx: RunContext[Workspace],
     command: str,
-    timeout: Annotated[float, Field(gt=0, le=86400)] = DEFAULT_TIMEOUT_S,
+    timeout: Annotated[float, Field(gt=0, le=MAX_TIMEOUT_S)] = DEFAULT_TIMEOUT_S,
     outside_sandbox: str | bool | None = None,
 ) -> str:
     """Run a bash command in your directory, with empty input. What it leaves running lasts until your task ends.

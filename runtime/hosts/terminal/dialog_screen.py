@@ -1,12 +1,13 @@
 """Questions that need the user: approvals, an extension's dialogs, trust, and quitting."""
 
+import asyncio
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from textual import events
-from textual.app import ComposeResult
+from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.content import Content
@@ -16,19 +17,20 @@ from textual.widgets import Button, Input, OptionList, Static
 
 from ..terminal_text import inert, one_line
 
-DEAF_FOR_S = 0.4
-"""A key that was meant for the previous question is no answer to this one."""
+DEAF_FOR_S = 0.7
+"""A key that was meant for something else is no answer to a question that has just appeared."""
 
 
 @dataclass(frozen=True)
 class Choice:
     """Its key is not a letter, because a question can appear in the middle of a sentence."""
 
-    id: Literal["yes", "always", "no"]
+    id: Literal["yes", "always", "rule", "look", "reason", "no"]
     label: str
 
 
-_KEYS = {"yes": ("ctrl+y", "^y"), "always": ("ctrl+o", "^o"), "no": ("escape", "Esc")}
+_KEYS = {"yes": "ctrl+y", "always": "ctrl+o", "rule": "ctrl+g", "look": "ctrl+t", "reason": "ctrl+r", "no": "escape"}
+_APPROVING = ("yes", "always", "rule")
 NO = Choice("no", "No")
 
 
@@ -37,7 +39,6 @@ class DialogScreen(ModalScreen[str | None]):
 
     AUTO_FOCUS = "OptionList, Input"
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("escape", "dismiss(None)", "No"),
         Binding("up", "read_line(-1)", show=False),
         Binding("down", "read_line(1)", show=False),
         Binding("pageup", "read_page(-1)", show=False),
@@ -75,10 +76,9 @@ class DialogScreen(ModalScreen[str | None]):
                 yield OptionList(*(Content(one_line(option)) for option in self._options))
             if self._typed:
                 yield Input()
-            with Horizontal():
-                for choice in (*self._choices, NO):
-                    label = Content(f"{choice.label} ({_KEYS[choice.id][1]})")
-                    yield Button(label, id=choice.id, compact=True, disabled=choice is not NO)
+            for approves in (True, False):
+                if row := [each for each in (*self._choices, NO) if (each.id in _APPROVING) == approves]:
+                    yield Horizontal(*(_button(each, disabled=approves) for each in row))
 
     def on_mount(self) -> None:
         self.watch(self._body, "scroll_y", self._check_read, init=False)
@@ -92,7 +92,7 @@ class DialogScreen(ModalScreen[str | None]):
         self._read_whole |= self._body.size.height > 0 and self._body.scroll_y >= self._body.max_scroll_y
         self._more.display = bool(self._choices) and not self._read_whole
         for button in self.query(Button):
-            button.disabled = not self._read_whole and button.id != NO.id
+            button.disabled = not self._read_whole and button.id in _APPROVING
 
     def withdraw(self) -> None:
         """Only the top screen can be dismissed, so one that is covered goes when it is uncovered."""
@@ -111,11 +111,14 @@ class DialogScreen(ModalScreen[str | None]):
         self.action_read_line(direction * self._body.size.height)
 
     def on_key(self, event: events.Key) -> None:
-        chosen = next((choice for choice in self._choices if event.key == _KEYS[choice.id][0]), None)
-        if chosen and time.monotonic() - self._shown_at >= DEAF_FOR_S:
-            self.query_one(f"#{chosen.id}", Button).press()
+        chosen = next((choice for choice in (*self._choices, NO) if event.key == _KEYS[choice.id]), None)
+        if chosen:
+            event.stop()
+            if time.monotonic() - self._shown_at >= DEAF_FOR_S:
+                self.query_one(f"#{chosen.id}", Button).press()
         elif self._choices and event.is_printable and event.character:
             self.set_focus(None)  # so that the Enter at the end of the sentence presses nothing
+            event.stop()
             self.post_message(self.TypedOn(event.character))
 
     def on_button_pressed(self, event: Button.Pressed) -> None:
@@ -126,3 +129,18 @@ class DialogScreen(ModalScreen[str | None]):
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         self.dismiss(event.value)
+
+
+def _button(choice: Choice, *, disabled: bool) -> Button:
+    key = _KEYS[choice.id].replace("ctrl+", "^").replace("escape", "Esc")
+    return Button(Content(f"{choice.label} ({key})"), id=choice.id, compact=True, disabled=disabled)
+
+
+async def put(app: App[Any], question: DialogScreen) -> str | None:
+    answer: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
+    app.push_screen(question, lambda value: None if answer.done() else answer.set_result(value))
+    try:
+        return await answer
+    except asyncio.CancelledError:  # it was withdrawn
+        question.withdraw()
+        raise

@@ -1,5 +1,6 @@
 """Where the user types: Enter sends, and earlier inputs are a key away."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -9,6 +10,7 @@ from textual.message import Message
 from textual.widgets import TextArea
 
 from ..terminal_text import inert
+from .completion import Suggestion, Suggestions, being_typed
 
 
 class Editor(TextArea):
@@ -18,19 +20,53 @@ class Editor(TextArea):
     class Sent(Message):
         text: str
 
-    def __init__(self) -> None:
+    def __init__(self, suggest: Callable[[str], Iterable[Suggestion]]) -> None:
         super().__init__(highlight_cursor_line=False)
+        self._suggest, self.suggestions = suggest, Suggestions()
         self.cursor_blink = False  # blinking would keep an idle window drawing
         self.earlier: list[str] = []
         self._steps_back = 0
         self._draft = ""
+        self._suggested_for: str | None = None
 
     def on_key(self, event: events.Key) -> None:
         # Not left to bindings, which would act out of order with letters that are typed quickly.
-        if event.key in ("enter", "ctrl+j", "shift+enter", "alt+enter"):
+        if self.suggestions.display and self._took_for_suggestions(event.key):
+            event.stop()
+            event.prevent_default()
+        elif event.key in ("enter", "ctrl+j", "shift+enter", "alt+enter"):
             event.stop()
             event.prevent_default()
             self._send() if event.key == "enter" else self.action_new_line()
+
+    @property
+    def _typed(self) -> str | None:
+        row, column = self.cursor_location
+        typed = being_typed(self.document[row][:column])
+        return None if typed and typed.startswith("/") and row else typed
+
+    def on_text_area_changed(self) -> None:
+        self.suggest()
+
+    def suggest(self) -> None:
+        self._suggested_for = typed = None if self._steps_back else self._typed
+        self.suggestions.show(self._suggest(typed) if typed else ())
+
+    def _took_for_suggestions(self, key: str) -> bool:
+        if self._suggested_for != self._typed:  # keys can come faster than changes are announced
+            self.suggest()
+        if key == "escape":
+            self.suggestions.show(())
+        elif key in ("up", "down"):
+            self.suggestions.action_cursor_up() if key == "up" else self.suggestions.action_cursor_down()
+        elif key in ("tab", "enter") and (typed := self._typed) and (chosen := self.suggestions.chosen):
+            if key == "enter" and chosen == typed:
+                return False
+            row, column = self.cursor_location
+            self.replace(chosen + " " * (not chosen.endswith("/")), (row, column - len(typed)), (row, column))
+        else:
+            return False
+        return True
 
     def _send(self) -> None:
         if text := self.set_aside():

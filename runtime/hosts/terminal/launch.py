@@ -16,8 +16,8 @@ from ....actors.errors import RefusedError
 from ...engines.transcript import first_prompt
 from ...options import Options
 from ...store import catalog
-from ...store.files import make_folder, naming, open_private
-from ...store.root import Root, open_root
+from ...store.files import home, make_folder, naming, open_private
+from ...store.root import Root, new_session_file, open_root
 from .. import formats
 from ..flags import choose_session
 from ..terminal_text import one_line
@@ -60,16 +60,20 @@ def open_window(options: Options, *, latest: bool, pick: bool) -> None:
             return
     else:
         session = choose_session(options.session, directory, latest=latest)
-    root = open_root(session, directory)
-    log_path = root.home / "window.log"
+    log_path = home() / "window.log"
     with naming(log_path):
-        make_folder(root.home)
+        make_folder(home())
         descriptor = open_private(log_path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     with open(descriptor, "a", encoding="utf-8") as log:  # on the terminal, these lines would tear the screen
         logging.basicConfig(stream=log)
-        app = WindowApp(replace(options, session=root.session_file), root, log)
-        if refusal := app.run():
-            raise refusal
+        while True:
+            root = open_root(session, directory)
+            app = WindowApp(replace(options, session=root.session_file), root, log)
+            if refusal := app.run():
+                raise refusal
+            if not app.wants_new_session:
+                break
+            options, session, directory = app.options, new_session_file(), root.first_directory
     if app.return_code:
         sys.exit(app.return_code)
     if root.identity_file.exists() and catalog.can_be_continued(root):

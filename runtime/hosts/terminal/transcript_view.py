@@ -1,93 +1,38 @@
 """A conversation as it grows. Only its end is drawn, so its length does not slow the window."""
 
-import re
-from collections import deque
-from typing import ClassVar
+from collections import defaultdict, deque
 
-from markdown_it import MarkdownIt
-from markdown_it.rules_inline import StateInline
-from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
-from textual.content import Content
 from textual.widget import Widget
 from textual.widgets import Button, Markdown, Static
 
+from ....actors.codec import encode
 from ....actors.errors import RefusedError
-from ....actors.model_text import REPORT_TAG, clip
-from ...engines.transcript import Item, Transcript
+from ....actors.model_text import NOTE_TAG
+from ...engines.transcript import USERS_OWN, Item, Transcript
 from .. import formats
 from ..terminal_text import inert
+from .folds import CallFold, Fold, ReportFold
+from .rendering import MOST_MARKDOWN_LINES, markdown, plain, prose
 
 PAGE = 30
-_CODE_LIKE = re.compile(r"_+|(?<=\w)\*(?=\w)")
 _MOST_DRAWN = 4 * PAGE
-_MOST_CHARS = 20_000
-_MOST_MARKDOWN_LINES = 150
-"""Each block of Markdown is a widget. Beyond this, plain text is much quicker to draw."""
-
-
-def plain(text: str, style: str = "") -> Content:
-    if len(text) > _MOST_CHARS:
-        text = f"{text[:_MOST_CHARS]}\n… {len(text) - _MOST_CHARS:,} more characters: see `callboard log --whole`"
-    return Content.styled(inert(text).expandtabs(4), style) if style else Content(inert(text).expandtabs(4))
-
-
-def _parser() -> MarkdownIt:
-    """Formatting only. HTML, links, images and entities could hide text or bring back what `inert` took out."""
-    parser = MarkdownIt("js-default").disable(["link", "image", "autolink", "reference", "entity"])
-    parser.inline.ruler.before("emphasis", "code_like", _keep_code_like)
-    return parser
-
-
-def _keep_code_like(state: StateInline, silent: bool) -> bool:
-    """`__init__.py` and `2*3*4` are not emphasis."""
-    found = _CODE_LIKE.match(state.src, state.pos)
-    if found:
-        state.pending += "" if silent else found[0]
-        state.pos = found.end()
-    return found is not None
-
-
-def markdown(text: str) -> Markdown:
-    return Markdown(inert(text), parser_factory=_parser, open_links=False)
-
-
-class Fold(Static, can_focus=True):
-    """One line, which opens on a click or Enter."""
-
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter,space", "toggle_open", "Open or fold")]
-
-    def __init__(self, line: str, body: str, classes: str) -> None:
-        super().__init__(classes=classes)
-        self.line, self.body, self.is_open = line, body, False
-        self._draw()
-
-    def extend(self, more: str) -> None:
-        self.body += f"\n\n{more}"
-        self._draw()
-
-    def action_toggle_open(self) -> None:
-        self.is_open = not self.is_open
-        self._draw()
-
-    def on_click(self) -> None:
-        self.action_toggle_open()
-
-    def _draw(self) -> None:
-        self.set_class(self.is_open, "open")
-        head = Content(f"{'▾' if self.is_open else '▸'} {self.line}")
-        self.update(Content.assemble(head, "\n", plain(self.body, "$text-muted")) if self.is_open else head)
+_MOST_LIVE_CHARS = 20_000
 
 
 class TranscriptView(VerticalScroll):
+    FOCUS_ON_CLICK = False
+
     def __init__(self, path: str) -> None:
         super().__init__()
         self.items: list[Item] = []
         self._transcript: Transcript | None = Transcript(path)
         self._first_drawn = 0
         self._shown_early: list[tuple[Item, Widget]] = []
-        self._open_calls: deque[Fold] = deque()
+        self._open_calls: defaultdict[str, deque[CallFold]] = defaultdict(deque)
+        self._users_command: CallFold | None = None
         self._earlier = Button("Show earlier messages", compact=True, classes="earlier")
+        self._earlier.can_focus = False
         self._live: Markdown | None = None
 
     def on_mount(self) -> None:
@@ -107,6 +52,8 @@ class TranscriptView(VerticalScroll):
         except RefusedError as refusal:
             self._transcript, problem = None, refusal.message
         unseen = [item for item in new if not self._was_shown_early(item)]
+        if self._users_command and any(item.tool == USERS_OWN for item in new):
+            self.end_command()
         self.items += unseen
         at_the_end = self.scroll_y >= self.max_scroll_y
         if len(unseen) > PAGE or (at_the_end and len(self.children) > _MOST_DRAWN):
@@ -148,9 +95,32 @@ class TranscriptView(VerticalScroll):
             await self.mount(self._live)
         if replaces:
             await self._live.update(self._live.source[:-replaces])
-        if self._live.source.count("\n") > _MOST_MARKDOWN_LINES:
+        if self._live.source.count("\n") > MOST_MARKDOWN_LINES or len(self._live.source) > _MOST_LIVE_CHARS:
             await self._live.update("…\n\n")  # it is all there once it is saved
-        await self._live.append(inert(piece))
+        await self._live.append(inert("\n".join(piece[-_MOST_LIVE_CHARS:].split("\n")[-MOST_MARKDOWN_LINES:])))
+
+    def begin_command(self, command: str) -> None:
+        """The user's own, which is saved only when it has ended."""
+        self.end_command()
+        self._users_command = CallFold(Item("call", encode({"command": command}).decode(), USERS_OWN))
+        self.mount(self._users_command)
+
+    def end_command(self) -> None:
+        if self._users_command:
+            self._users_command.remove()
+            self._users_command = None
+
+    def show_output(self, tail: str) -> None:
+        """Results are saved together, so with several commands in one reply it goes below the last."""
+        self.catch_up()
+        commands = [call for calls in self._open_calls.values() for call in calls if call.tool == "bash"]
+        if running := self._users_command or (commands[-1] if commands else None):
+            running.show_output(tail)
+
+    def show_last_from_its_top(self) -> None:
+        if self.children and (last := self.children[-1]).size.height > self.size.height:
+            self.release_anchor()
+            self.scroll_to_widget(last, animate=False, top=True)
 
     def end_stream(self) -> None:
         """The saved message takes the place of its pieces."""
@@ -179,22 +149,20 @@ class TranscriptView(VerticalScroll):
             match item.kind:
                 case "prompt" | "steer":
                     widgets.append(Static(plain(item.text), classes="said"))
-                case "text" if item.text.count("\n") < _MOST_MARKDOWN_LINES and len(item.text) < _MOST_CHARS:
-                    widgets.append(markdown(item.text))
                 case "text":
-                    widgets.append(Static(Content(inert(item.text).expandtabs(4)), classes="long"))
+                    widgets.append(prose(item.text))
                 case "call":
-                    self._open_calls.append(Fold(formats.call_line(item), clip(item.text, 4000), "call"))
-                    widgets.append(self._open_calls[-1])
+                    widgets.append(call := CallFold(item))
+                    self._open_calls[item.call].append(call)
                 case "result":
-                    if self._open_calls:
-                        self._open_calls.popleft().extend(item.text)
+                    if calls := self._open_calls[item.call]:
+                        calls.popleft().finish(item)
                 case "report":
-                    head, _, body = item.text.removeprefix(REPORT_TAG).partition("\n")
-                    line = f"report from {formats.first_line(head, 300)} · {formats.first_line(body, 200)}"
-                    widgets.append(Fold(line, body.strip(), "report"))
+                    widgets.append(ReportFold(item.text))
+                case "note":
+                    widgets.append(Fold(formats.first_line(item.text.removeprefix(NOTE_TAG), 200), item.text))
                 case _:
-                    widgets.append(Fold(item.kind, item.text, "call"))
-            if item.kind in ("prompt", "text"):
+                    widgets.append(Fold(item.kind, item.text))
+            if item.kind == "prompt":
                 self._open_calls.clear()  # an interrupted call never gets its result
         return widgets

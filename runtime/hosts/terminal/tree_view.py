@@ -14,74 +14,89 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from ....actors.messages import AgentInfo, AgentPath, Progress
+from ....actors.messages import AgentInfo, AgentPath, Usage
 from .. import formats
 from ..terminal_text import one_line
 
 _ROOMY = 112
-
-
-@dataclass
-class _Seen:
-    """What this window has seen of an execution that it ran."""
-
-    progress: Progress
-    began: float
-    ended: float | None = None
+_RANKS, _FINISHED = {"opening": 0, "running": 0, "interrupted": 1}, 2
 
 
 class TreeView(ScrollView, can_focus=True):
+    FOCUS_ON_CLICK = False
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up", "move(-1)", show=False),
         Binding("down", "move(1)", show=False),
         Binding("enter", "choose", "Watch"),
+        Binding("d", "command('diff')", "Diff"),
+        Binding("u", "command('undo')", "Undo"),
+        Binding("m", "command('merge')", "Merge"),
     ]
 
     @dataclass
     class Chosen(Message):
         agent: AgentInfo
 
+    @dataclass
+    class Commanded(Message):
+        command: str
+        agent: AgentInfo
+
     def __init__(self) -> None:
         super().__init__()
         self.agents: tuple[AgentInfo, ...] = ()
         self.watched: AgentPath | None = None
-        self._seen: dict[AgentPath, _Seen] = {}
+        self._rows: list[AgentInfo] = []
         self._cursor = 0
         self._name_width = 8
 
     @property
     def under_cursor(self) -> AgentInfo | None:
-        return self.agents[self._cursor] if self.agents else None
+        return self._rows[self._cursor] if self._rows else None
 
     def find(self, path: AgentPath | None) -> AgentInfo | None:
         return next((agent for agent in self.agents if agent.path == path), None)
 
-    def note(self, progress: Progress) -> None:
-        seen = self._seen.get(progress.path)
-        began = seen.began if seen and seen.ended is None and progress.turns >= seen.progress.turns else time.time()
-        self._seen[progress.path] = _Seen(progress, began)
-
     def show(self, agents: tuple[AgentInfo, ...]) -> None:
-        """Branches with work going on come first, so that a long history does not push them out of sight."""
-        was_at = self.under_cursor
-        busy = {agent.path[0] for agent in agents if agent.state in ("opening", "running")}
-        self.agents = tuple(sorted(agents, key=lambda agent: agent.path[0] not in busy))
-        for agent in agents:
-            if (seen := self._seen.get(agent.path)) and agent.pid is None:
-                if seen.ended is None and agent.state != "running":
-                    seen.ended = max(agent.updated, seen.began)
-                elif seen.ended and agent.updated > seen.ended:  # another window has run it since
-                    del self._seen[agent.path]
-        paths = [agent.path for agent in self.agents]
+        self.agents = agents
+        self.lay_out()
+
+    def on_focus(self) -> None:
+        self.call_next(self.lay_out)
+
+    def on_blur(self) -> None:
+        self.call_next(self.lay_out)
+
+    def lay_out(self) -> None:
+        """Branches with work going on come first, then those that were cut off. Finished ones get what room is left."""
+        was_at, height = self.under_cursor, self.app.size.height
+        rank: dict[str, int] = {}
+        for agent in self.agents:
+            rank[agent.path[0]] = min(rank.get(agent.path[0], _FINISHED), _RANKS.get(agent.state, _FINISHED))
+        rows = sorted(self.agents, key=lambda agent: rank[agent.path[0]])
+        if not self.has_focus:
+            needed = [each.path for each in rows if each.state != "idle" or each.path == self.watched]
+            kept = {path[:end] for path in needed for end in range(1, len(path) + 1)}
+            for agent in sorted(rows, key=lambda agent: (len(agent.path), -agent.updated)):
+                if len(kept) < height // 8:
+                    kept.add(agent.path)
+            rows = [agent for agent in rows if agent.path in kept]
+        self._rows, paths = rows, [agent.path for agent in rows]
         self._cursor = paths.index(was_at.path) if was_at and was_at.path in paths and self.has_focus else 0
-        self._name_width = min(max((len(_name(agent)) for agent in agents), default=0), 22)
-        self.display = bool(agents)
-        self.virtual_size = Size(0, len(agents) + 1)
-        self.styles.height = min(len(agents) + 2, max(self.app.size.height // 3, 5))
+        self._name_width = min(max((len(_name(agent)) for agent in rows), default=0), 22)
+        folded = len(self.agents) - len(rows)
+        self.border_title = f"{folded:,} more finished" if folded else None
+        self.display = bool(rows)
+        self.virtual_size = Size(0, len(rows) + 1)
+        self.styles.height = min(len(rows) + 2, max(height // (2 if self.has_focus else 3) + 2, 5))
         self.refresh()
 
+    def action_command(self, command: str) -> None:
+        if self.under_cursor:
+            self.post_message(self.Commanded(command, self.under_cursor))
+
     def action_move(self, step: int) -> None:
-        self._cursor = max(0, min(self._cursor + step, len(self.agents) - 1))
+        self._cursor = max(0, min(self._cursor + step, len(self._rows) - 1))
         self.scroll_to_region(Region(0, self._cursor, 1, 2), animate=False)
         self.refresh()
 
@@ -90,7 +105,7 @@ class TreeView(ScrollView, can_focus=True):
             self.post_message(self.Chosen(self.under_cursor))
 
     def on_click(self, event: events.Click) -> None:
-        if (place := event.get_content_offset(self)) and 0 < place.y <= len(self.agents) - self.scroll_offset.y:
+        if (place := event.get_content_offset(self)) and 0 < place.y <= len(self._rows) - self.scroll_offset.y:
             self._cursor = place.y - 1 + self.scroll_offset.y
             self.action_choose()
 
@@ -99,39 +114,36 @@ class TreeView(ScrollView, can_focus=True):
         if y == 0:
             headings = ("subagent", "state", "role", "model", "turns", "time", "tokens", "cost", "activity")
             return Strip([Segment(f"  {self._columns(headings, width - 2)}", base + Style(dim=True))])
-        if index >= len(self.agents):
+        if index >= len(self._rows):
             return Strip.blank(width, base)
-        agent = self.agents[index]
-        mark, style = formats.STATE_MARKS[agent.state]
+        agent = self._rows[index]
+        mark, style, state = formats.state_of(agent)
         base += Style(reverse=self.has_focus and index == self._cursor, bold=agent.path == self.watched)
-        state = "cut off" if agent.state == "interrupted" and width < _ROOMY else agent.state
+        state = {"interrupted": "cut off", "incomplete": "partial"}.get(state, state) if width < _ROOMY else state
         line = self._columns((_name(agent), state, agent.role, *self._figures(agent)), width - 2)
         return Strip([Segment(f"{mark} ", base + Style.parse(style)), Segment(line, base)])
 
     def _figures(self, agent: AgentInfo) -> tuple[str, ...]:
-        if (seen := self._seen.get(agent.path)) is None:
-            elsewhere = agent.state == "running" and agent.pid is None
-            running_for = formats.duration(time.time() - agent.updated) if elsewhere else ""
-            return "", "", running_for, "", "", "elsewhere" if elsewhere else ""
-        progress, usage = seen.progress, seen.progress.usage
-        waits = progress.activity == "answered" and any(each.path[:-1] == agent.path for each in self.agents)
+        spent = agent.spent or Usage()
+        waits = agent.activity == "answered" and any(each.path[:-1] == agent.path for each in self._rows)
         return (
-            progress.model.rpartition(":")[2],
-            str(progress.turns),
-            formats.duration((seen.ended or time.time()) - seen.began),
-            formats.amount(usage.input_tokens + usage.output_tokens),
-            formats.dollars(usage.cost_usd),
-            "" if seen.ended else "waiting for subagents" if waits else progress.activity,
+            (agent.model or "").rpartition(":")[2],
+            str(spent.requests),
+            formats.duration(time.time() - agent.updated) if agent.state == "running" else "",
+            formats.amount(formats.tokens(spent)),
+            formats.dollars(spent.cost_usd),
+            "waiting for subagents" if waits else agent.activity or "",
         )
 
     def _columns(self, cells: tuple[str, ...], width: int) -> str:
         roomy = width + 2 >= _ROOMY
         name = max(self._name_width if roomy else min(self._name_width, 14), 8)
-        sizes = (name, 11, 12, 20, 5, 4, 6, 6, width) if roomy else (name, 7, 7, 9, 5, 4, 6, 6, width)
+        sizes = (name, 11, 12, 20, 5, 4, 6, 6, width) if roomy else (name, 7, 7, 0, 5, 4, 6, 6, width)
         if cell_len(cells[0]) > name:  # names tend to differ at their ends
             cells = (f"{cells[0][: name - 6]}…{cells[0][-5:]}", *cells[1:])
         return _fit(
-            " ".join(_fit(one_line(cell), size) for cell, size in zip(cells, sizes, strict=True)).rstrip(), width
+            " ".join(_fit(one_line(cell), size) for cell, size in zip(cells, sizes, strict=True) if size).rstrip(),
+            width,
         )
 
 

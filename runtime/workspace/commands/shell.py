@@ -21,7 +21,7 @@ from . import sandbox
 from .output import MAX_BYTES, Output
 from .variables import without_provider_keys
 
-DEFAULT_TIMEOUT_S = 600
+DEFAULT_TIMEOUT_S, MAX_TIMEOUT_S = 600, 86400
 _GRACE_S = 2.0
 _LIKE_THE_SANDBOX = re.compile(
     r"read-only file system|EROFS|resource busy|network is unreachable|could not resolve|name resolution|EAI_AGAIN"
@@ -61,7 +61,8 @@ class Shell:
         self._still_writing: list[tuple[Output, Callable[[int], object]]] = []
         self.interrupted: str | None = None
         """The output of the command that was cancelled."""
-        self.on_output: Callable[[bytes], None] = lambda _: None
+        self.on_output: Callable[[bytes | None], None] = lambda _: None
+        """Gets `None` at each command's end."""
 
     async def can_confine(self) -> bool:
         """The first call starts the sandbox, since only that shows whether it can start."""
@@ -158,6 +159,7 @@ class Shell:
                 self._still_writing += [(output, send_signal), (errors, send_signal)]
         finally:
             printed, complaints = output.text(), errors.text()
+            self.on_output(None)
             parts = (printed, complaints and f"[stderr]\n{complaints}", ending or (status and f"[exit code {status}]"))
             text = "\n".join(part.removesuffix("\n") for part in parts if part)
             self.interrupted = text if ending == "[interrupted]" else None

@@ -1,7 +1,7 @@
 """Makes each request fit its model: by compaction near the window's end or after a refusal, or with another model."""
 
 from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
@@ -10,6 +10,8 @@ from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import RetryModelRequest
 from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, UserPromptPart
 from pydantic_ai.models import ModelRequestContext, ModelRequestParameters
+from pydantic_ai.settings import ModelSettings
+from pydantic_ai.usage import RequestUsage
 
 from .....actors.model_text import shortened
 from ...meter import Meter
@@ -52,12 +54,34 @@ class Fitting(AbstractCapability[Any]):
     ) -> ModelRequestContext:
         if request_context.attempt == 1:
             self._draft = self._drafts = self._guessed = None
-            settings = (request_context.model_settings or {}).items()
-            self._summary_settings = {key: value for key, value in settings if key in ("timeout", "max_retries")}
+            self._take_settings(request_context.model_settings or {})
             await self._compact_if_nearly_full(ctx.messages, request_context.model_request_parameters)
         if self._draft:
             request_context.messages = self._draft.messages
         return request_context
+
+    def _take_settings(self, settings: ModelSettings) -> None:
+        self._summary_settings = {key: value for key, value in settings.items() if key in ("timeout", "max_retries")}
+
+    async def compact_now(self, settings: ModelSettings) -> str:
+        """On the user's request. Returns what to tell them."""
+        conversation, before = self.conversation, size_of(self.conversation.messages)
+        self._take_settings(settings)
+        if not (compaction := Compaction(conversation.messages, conversation.task)).older:
+            return "There is nothing to compact yet."
+        await self.meter.money_left()
+        summary = await self._summary(compaction.older)
+        messages = next(compaction.drafts(summary, self._window * CHARS_PER_TOKEN // 3)).messages
+        if summary == _NO_SUMMARY or size_of(messages) >= before:
+            return "The conversation is left as it was, because no shorter summary could be made."
+        # The latest reply's count is of the longer conversation, and would start another compaction.
+        messages = [
+            replace(each, usage=RequestUsage()) if isinstance(each, ModelResponse) else each for each in messages
+        ]
+        conversation.save_compaction(messages)
+        conversation.messages = messages
+        self.meter.context = size_of(messages) / CHARS_PER_TOKEN / self._window
+        return f"Compacted from {before:,} characters to {size_of(messages):,}. The history still has it all."
 
     async def _compact_if_nearly_full(self, messages: list[ModelMessage], parameters: ModelRequestParameters) -> None:
         window, tokens, fixed_chars = self._window, tokens_in(messages), 0
@@ -95,6 +119,7 @@ class Fitting(AbstractCapability[Any]):
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
+        self.meter.context = response.usage.total_tokens / self._window
         if draft := self._draft:
             ctx.messages[:] = draft.messages
             self.conversation.save_compaction(draft.messages)
