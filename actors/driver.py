@@ -95,6 +95,7 @@ class Driver(Actor):
         me = self.actor_ref
         try:
             self._worker = self.ports.launcher.launch(self._lock, lambda message: tell(me, message))
+            self.ports.launcher.expect(self.life.plan.mount.choice)
         except RuntimeError as error:  # the system gives no more threads
             tell(me, Gone(f"could not be started ({describe(error)})"))
 

@@ -249,6 +249,9 @@ class Launcher(Protocol):
     def launch(self, lock: Lock | None, tell: Callable[[FromWorker | Launched | Gone], None]) -> Worker:
         """Start a fresh process that shares `lock`, without waiting for it. `Gone` follows, whatever happens."""
 
+    def expect(self, choice: ModelChoice) -> None:
+        """Later workers are likely to need this model too. This is quick."""
+
     def errands(self, lock: Lock | None) -> Errands: ...
 
 

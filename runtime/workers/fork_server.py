@@ -12,11 +12,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ...actors.codec import encode
+from ...actors.messages import SCRIPTED_MODEL
 from ...actors.worker_messages import Forecast
 from . import system
 from .channel import Connection, multiprocess
 from .keeper import keep
-from .scratch import Scratch
+from .scratch import LATER_MODELS, LOAD_MORE, Scratch
 
 if TYPE_CHECKING:
     from multiprocessing import forkserver
@@ -37,6 +38,7 @@ class ForkServer:
 
     def __init__(self, forecast: Forecast) -> None:
         self._rehearses = forecast.native
+        self._models = {forecast.default_model, *forecast.other_models, SCRIPTED_MODEL} if forecast.native else set()
         self._environment = dict(os.environ)
         self._scratch = Scratch()
         tempfile.tempdir = str(self._scratch.path)
@@ -106,6 +108,19 @@ class ForkServer:
         except (OSError, EOFError):
             self.forget(keeper.pid, swept=False)
             raise
+
+    def load_provider_of(self, model: str) -> bool:
+        """Once for the window, and not in each execution. True if it was not loaded yet."""
+        provider = model.partition(":")[0]
+        if any(known and known.partition(":")[0] == provider for known in self._models) or "\n" in model:
+            return False
+        self._models.add(model)
+        with suppress(OSError):
+            with open(self._scratch.path / LATER_MODELS, "ab") as file:
+                file.write(f"{model}\n".encode())
+            for pid in self._servers():
+                os.kill(pid, LOAD_MORE)
+        return True
 
     def wake(self) -> None:
         """A suspended server would keep every execution from starting."""

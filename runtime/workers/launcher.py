@@ -6,7 +6,9 @@ import threading
 import time
 from concurrent.futures import Future
 
+from ...actors.messages import DEFAULT_ENGINE
 from ...actors.ports import Lock
+from ...actors.worker_messages import ModelChoice
 from .errands import Errands
 from .fork_server import Forked, ForkServer
 from .process import Tell, WorkerProcess, discard, is_usable
@@ -34,6 +36,12 @@ class ProcessLauncher:
             self._changed.notify()
             forking = self._take_spare() or self._server.fork(ahead_of_time=False)
         return WorkerProcess(self._server, forking, lock.fileno() if lock else self._no_lock, tell)
+
+    def expect(self, choice: ModelChoice) -> None:
+        with self._changed:
+            if choice.engine == DEFAULT_ENGINE and choice.model and self._server.load_provider_of(choice.model):
+                while self._spares:
+                    discard(self._server, self._spares.pop())
 
     def errands(self, lock: Lock | None) -> Errands:
         return Errands(self, lock)

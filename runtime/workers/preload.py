@@ -3,11 +3,13 @@
 import gc
 import os
 import signal
+from contextlib import suppress
 
 import msgspec
 
 from ...actors.worker_messages import Forecast
 from . import system
+from .scratch import LATER_MODELS, LOAD_MORE
 
 
 class Preload(msgspec.Struct):
@@ -35,6 +37,20 @@ def _load(preload: Preload) -> None:
         kind.preload(preload.forecast, preload.scratch)
 
 
+def _load_more(*_: object) -> None:
+    """The window has met a model that it did not foresee."""
+    from ..engines.kinds import all_kinds
+
+    with suppress(OSError, ValueError), open(f"{_preload.scratch}/{LATER_MODELS}", "rb") as file:
+        for name in file.read().decode().split("\n")[:-1]:
+            if name not in _loaded_later:
+                _loaded_later.add(name)
+                for kind in all_kinds().values():
+                    kind.preload(Forecast(default_model=name), _preload.scratch)
+    gc.freeze()
+
+
+_loaded_later: set[str] = set()
 _preload = msgspec.json.decode(os.environ["CALLBOARD_PRELOAD"], type=Preload)
 _end_with_window(_preload)
 gc.disable()
@@ -43,3 +59,5 @@ _load(_preload)
 # leave holes all over them, for the worker's own objects to fill.
 gc.freeze()
 gc.enable()
+signal.signal(LOAD_MORE, _load_more)
+_load_more()

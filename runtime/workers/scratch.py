@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import tempfile
 import threading
 from contextlib import suppress
@@ -12,6 +13,10 @@ import portalocker
 _PREFIX = "callboard-window-"
 _LONGEST_TMPDIR = 40
 """A socket's whole path must fit in about 100 bytes."""
+
+LATER_MODELS = "models"
+LOAD_MORE = signal.SIGURG
+"""Has the fork server load the models in that file. Until it has a handler, it ignores this signal."""
 
 
 class Scratch:

@@ -38,6 +38,14 @@ class Matcher:
         self._may_skip_lines = not regex.search(r"\(\?<?!|\\[AZz]|[*+?}]\+|\(\?>", pattern.pattern)
         self.met_foreign_bytes = False
 
+    def may_match(self, content: bytes) -> bool:
+        """False only if this whole file is UTF-8 and has no match."""
+        try:
+            text = content.decode().removeprefix("\ufeff").replace("\r\n", "\n")
+        except UnicodeDecodeError:
+            return True
+        return not self._may_skip_lines or self._search(text, 0, len(text)) is not None
+
     def lines(self, file: BinaryIO) -> Iterator[Line]:
         """Raises `TimeoutError`."""
         self.met_foreign_bytes = False

@@ -3,7 +3,9 @@
 import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import ExitStack, closing, suppress
+from itertools import groupby
 
 import regex
 from wcmatch import glob as globs
@@ -17,6 +19,7 @@ from .text import HEAD_BYTES, why_not_text
 
 MAX_RESULTS = 500
 _MAX_CHARS = 50_000
+_SMALL_BYTES = 2**16
 _NAMED_PER_REASON = 10
 _PATIENCE_S = 60
 _GLOB_FLAGS = globs.GLOBSTAR | globs.BRACE | globs.DOTGLOB | globs.MATCHBASE | globs.NEGATE | globs.NEGATEALL
@@ -28,6 +31,7 @@ class Search:
     def __init__(self, directory: Directory, judge: Judge, start: str, glob: str, *, with_ignored: bool) -> None:
         self._directory, self._judge, self._start, self._with_ignored = directory, judge, start, with_ignored
         self._glob = globs.compile(glob.removeprefix("./") or "*", flags=_GLOB_FLAGS)
+        self._takes_all = glob in ("", "*")
         self._prefix = "" if start == "." else f"{start}/"
         self._skipped: Counter[str] = Counter()
         self._examples: defaultdict[str, list[str]] = defaultdict(list)
@@ -44,8 +48,26 @@ class Search:
         if "\n" in pattern or (not literal and regex.search(r"^[^\[|(]*[^\\\[]\\n[^*?]", pattern)):
             raise WorkspaceError("A pattern matches within one line. Search for one of its lines, with context.")
         matcher = Matcher(wanted, context, time.monotonic() + _PATIENCE_S)
-        lines = (line for name, real in self._files("grep") for line in self._matches(name, real, matcher, pattern))
-        return self._result(lines, "No matches found.")
+        with closing(self._candidates(matcher)) as files:
+            lines = (line for name, real in files for line in self._matches(name, real, matcher, pattern))
+            return self._result(lines, "No matches found.")
+
+    def _candidates(self, matcher: Matcher) -> Generator[tuple[str, str]]:
+        """Most files are small, plain and without a match, and one read of each shows that."""
+        for folder_name, files in groupby(self._files("grep"), key=lambda file: file[1].rpartition("/")[0]):
+            with ExitStack() as stack:
+                folder = None
+                with suppress(OSError):
+                    folder = stack.enter_context(self._directory.folder(folder_name))
+                for name, real in files:
+                    content = None if folder is None else _if_small(folder, real.rpartition("/")[2])
+                    if (
+                        content is None
+                        or b"\0" in content
+                        or secrets.holds_a_key(content)
+                        or matcher.may_match(content)
+                    ):
+                        yield name, real
 
     def _files(self, tool: str) -> Iterator[tuple[str, str]]:
         """Each file's name as the model should spell it, and its name with symlinks resolved."""
@@ -57,7 +79,7 @@ class Search:
             return
         judged = self._judge.for_search(tool, self._start)
         for name, is_link in files_below(top, self._start, self._skip, ask_git=not self._with_ignored):
-            if self._glob.match(name.removeprefix(self._prefix)) or self._glob.match(name):
+            if self._takes_all or self._glob.match(name.removeprefix(self._prefix)) or self._glob.match(name):
                 real, obstacle = judged(name, is_link)
                 if obstacle:
                     self._skip("" if obstacle.hides_name else name, obstacle.why)
@@ -110,3 +132,15 @@ class Search:
         named = self._examples[why]
         unnamed = [f"{count - len(named):,} {'more' if named else 'file(s)'}"] * (count > len(named))
         return f"[Skipped {', '.join([*named, *unnamed])} ({why}).]"
+
+
+def _if_small(folder: int, name: str) -> bytes | None:
+    try:
+        descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        try:
+            content = os.pread(descriptor, _SMALL_BYTES, 0)  # which takes nothing from a pipe
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return None
+    return content if len(content) < _SMALL_BYTES else None

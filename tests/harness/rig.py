@@ -137,6 +137,9 @@ class RiggedWindow(Conversation):
         self.workers.append(FakeWorker(tell, len(self.workers) + 1, set(self.manual)))
         return self.workers[-1]
 
+    def expect(self, _choice):
+        pass
+
     def errands(self, lock):
         return Errands(self, lock)
 

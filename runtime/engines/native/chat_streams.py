@@ -8,6 +8,7 @@ import httpx2
 import msgspec
 
 from ....actors.codec import UNREADABLE
+from .joining import joined
 
 _DATA, _DONE = b"data:", b"[DONE]"
 _NOT_A_STREAM = 406
@@ -18,23 +19,28 @@ _FAILED = ("error", "abort", "insufficient_system_resource")
 class TidyingClient(httpx2.AsyncClient):
     async def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> httpx2.Response:
         response = await super().send(request, stream=stream, **options)
-        if not (stream and response.status_code == 200 and request.url.path.endswith("/chat/completions")):
+        is_chat, kind = request.url.path.endswith("/chat/completions"), response.headers.get("content-type", "")
+        if not (stream and response.status_code == 200 and (is_chat or kind.startswith("text/event-stream"))):
             return response
-        if response.headers.get("content-type", "").startswith("application/json"):  # such as a wrong address gives
+        if kind.startswith("application/json"):  # such as a wrong address gives
             return httpx2.Response(
                 _NOT_A_STREAM, text=(await response.aread()).decode(errors="replace"), request=request
             )
         headers = [item for item in response.headers.items() if item[0] not in ("content-encoding", "content-length")]
-        return httpx2.Response(200, headers=headers, stream=_Tidied(response), request=request)
+        return httpx2.Response(200, headers=headers, stream=_Tidied(response, is_chat=is_chat), request=request)
 
 
 class _Tidied(httpx2.AsyncByteStream):
-    def __init__(self, response: httpx2.Response) -> None:
-        self._response = response
+    def __init__(self, response: httpx2.Response, *, is_chat: bool) -> None:
+        self._response, self._is_chat = response, is_chat
+        self._events = joined(response.aiter_bytes())
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         chunks, rest = ChatChunks(), b""
-        async for data in self._response.aiter_bytes():
+        async for data in self._events:
+            if not self._is_chat:
+                yield data
+                continue
             *lines, rest = (rest + data).split(b"\n")
             if lines:
                 yield b"".join(map(chunks.tidied, lines))
@@ -42,6 +48,7 @@ class _Tidied(httpx2.AsyncByteStream):
             yield chunks.tidied(rest) + b"\n"
 
     async def aclose(self) -> None:
+        await self._events.aclose()
         await self._response.aclose()
 
 

@@ -13,7 +13,9 @@ from ....actors.messages import Thinking
 from .chat_streams import TidyingClient
 from .network import tls_context
 from .providers import EXTRAS, problem_with_model
+from .shortcuts import with_shortcuts
 
+_WITH_SHORTCUTS = ("openai", "anthropic", "ollama", "openrouter")
 _NO_TIMEOUT_S = 10**7
 """A stall is judged by beats, which stand still while the machine sleeps. An HTTP timeout would not."""
 
@@ -60,8 +62,12 @@ def _is_at_openai(model: Model) -> bool:
 
 def _for_any_server(model: Model) -> Model:
     """The library's defaults for the chat format are OpenAI's own habits, which compatible servers do not share."""
+    model_class: Any = type(model)
+    if model.system in _WITH_SHORTCUTS:
+        model.client.max_retries = 0  # type: ignore[attr-defined]  # or each request would copy the client to say so
+        model_class = with_shortcuts(model_class, uses_openais_sdk=model.system != "anthropic")
     if not _is_chat_model(model):
-        return model
+        return model if model_class is type(model) else model_class(model.model_name, provider=model.provider)
     profile = {
         "openai_chat_streaming_requires_finish_reason": True,  # or a stream that just stops would count as an answer
         "openai_chat_streaming_repeats_usage_totals": True,
@@ -70,7 +76,6 @@ def _for_any_server(model: Model) -> Model:
     }
     if not _is_at_openai(model):
         profile["openai_supports_strict_tool_definition"] = False
-    model_class: Any = type(model)
     adapted: Model = model_class(model.model_name, provider=model.provider, profile=profile)
     return adapted
 

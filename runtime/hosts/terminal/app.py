@@ -50,10 +50,10 @@ class WindowApp(App[RefusedError | None]):
     TOOLTIP_DELAY = 1e9  # never: a Markdown table hands its cells to a tooltip, which reads them as markup
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape", "back_to_question", "Back to the question"),
-        Binding("escape", "leave", "Back to chat"),
+        Binding("escape", "leave", "Back"),
         Binding("escape", "interrupt", "Stop reply"),
-        Binding("ctrl+t", "tree", "Subagents"),
-        Binding("ctrl+s", "stop", "Stop subagent"),
+        Binding("ctrl+t", "tree", "Subagents", priority=True),
+        Binding("ctrl+s", "stop", "Stop"),
         Binding("pageup", "page(-1)", show=False, priority=True),
         Binding("pagedown", "page(1)", show=False, priority=True),
         Binding("ctrl+q", "quit", "Quit", priority=True),
@@ -409,7 +409,8 @@ class WindowApp(App[RefusedError | None]):
             self.action_leave()
 
     def action_tree(self) -> None:
-        (self.editor if self.agents.has_focus else self.agents).focus()
+        # At once, because the next key may have been typed already.
+        self.screen.set_focus(self.editor if self.focused is self.agents else self.agents)
 
     def action_page(self, direction: int) -> None:
         self.view.scroll_page_down(animate=False) if direction > 0 else self.view.scroll_page_up(animate=False)
@@ -464,7 +465,7 @@ class WindowApp(App[RefusedError | None]):
             "back_to_question": bool(self._looking),
             "leave": (bool(self.watching) or in_tree) and not self._looking,
             "interrupt": self.replying and not (self.watching or in_tree or self._looking),
-            "tree": bool(self.agents.agents),
+            "tree": bool(self.agents.agents) and self.screen is self.screen_stack[0],
             "stop": bool(self.watching) or in_tree,
             "page": self.screen is self.screen_stack[0],
         }.get(action, True)

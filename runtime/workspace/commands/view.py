@@ -184,6 +184,7 @@ class View:
             is_an_installation = any(
                 os.path.exists(f"{above}/{each}") for each in ("pyvenv.cfg", "conda-meta", "include")
             )
+            is_an_installation |= os.path.basename(entry) == "shims"  # of a version manager, such as pyenv
             found.append(above if is_an_installation and above != f"{self._home}/.local" else entry)
         for path in (spelling for each in found if os.path.isabs(each) for spelling in (os.path.realpath(each), each)):
             holds_too_much = any(is_within(each, path) for each in (self._home, self._top, "/tmp"))
