@@ -111,6 +111,6 @@ def _how_to_allow(dialog: Dialog) -> str:
     message = f"{_asker(dialog)} got no for an answer, because there is nobody to ask: {dialog.title[:300]}"
     if not dialog.approval:
         return message
-    rule = f', or add {dialog.allow_rule!r} to "allow" in your settings.json' if dialog.allow_rule else ""
+    rule = f', or give {dialog.allow_rule!r} to --allow or "allow" in your settings.json' if dialog.allow_rule else ""
     way = "change that rule" if dialog.by_rule else f'pass --approve all (approve="all" in Python){rule}'
     return f"{message}\nIt needs approval because {dialog.because}. To allow it, {way}."

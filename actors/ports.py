@@ -156,6 +156,9 @@ class Store(Protocol):
     def note_progress(self, running: Running) -> None:
         """For other windows to see. This is quick and does not raise."""
 
+    def note_root_activity(self, activity: str | None) -> None:
+        """The same, by the holder of the root's turn."""
+
     def note_latest_turn(self, tag: str) -> None: ...
 
     def news_for_root(self) -> Untold | None: ...

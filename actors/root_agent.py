@@ -64,6 +64,7 @@ class RootAgent:
         turn, self._turn = self._turn, None
         assert turn
         turn.actor.stop(block=False)
+        self._ports.store.note_root_activity(None)
         turn.lock.release()
         ended = completed.ended
         self._unread = [each for each in self._unread if each.report.receipt not in completed.acknowledged]

@@ -172,7 +172,9 @@ class Supervisor(Actor):
 
     def _share(self, progress: Progress) -> None:
         """With other windows, a few times a second."""
-        if executions := self._executions:
+        if not progress.path:
+            self._ports.store.note_root_activity(progress.activity)
+        elif executions := self._executions:
             executions.note(progress)
             if not self.has_timer("share"):
                 self.set_timer("share", _SHARE_EVERY_S, lambda: self._ports.store.note_progress(executions.progress()))

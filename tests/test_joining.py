@@ -26,7 +26,7 @@ from callboard.runtime.engines.native.joining import Joiner, joined
 from harness.model import PATIENCE_S
 from harness.wire_formats import FORMATS, Reply
 
-MODELS = {"completions": "openai-chat:gpt-5", "responses": "openai:gpt-5", "messages": "anthropic:claude-sonnet-4-5"}
+MODELS = {"completions": "openai-chat:m", "responses": "openai:m", "messages": "anthropic:m"}
 TOOLS = [
     ToolDefinition(name="read", parameters_json_schema={"type": "object", "properties": {"a": {"type": "string"}}})
 ]
@@ -74,7 +74,9 @@ def exchange(wire, client_class, chunks):
         client = client_class(transport=httpx2.MockTransport(answer), trust_env=False)
         model = models.build_model(MODELS[wire], api_key="x", base_url="http://test.invalid", http_client=client)
         for _ in range(2):  # the second uses what the first has kept
-            async with model.request_stream(HISTORY, {}, ModelRequestParameters(function_tools=TOOLS)) as stream:
+            async with model.request_stream(
+                HISTORY, models.settings_for(model, None)[0], ModelRequestParameters(function_tools=TOOLS)
+            ) as stream:
                 async for _ in stream:
                     pass
         return [asdict(part) for part in stream.get().parts], stream.get().finish_reason

@@ -90,7 +90,7 @@ async def test_approvals_hide_nothing_and_can_be_remembered(site, monkeypatch):
         await me.sends(site.script(Use("subagent", name="worker", prompt=child), "Delegated."))
         await me.sees("Subagent worker wants to run", "bash: touch no", "Always in this window")
         await me.press("y", "a", "left", "enter", "tab", "s", "enter", "escape")  # the rest of a sentence, then no
-        assert me.app.editor.text == "yas"
+        assert me.app.editor.text == "ya\ns\n"
         await me.sees("touch padded", "There is more")
         await me.press("ctrl+y", *["pagedown"] * 8)
         await me.sees("touch tail # \\x1b[2K\\r[conceal]x")

@@ -84,7 +84,7 @@ async def test_completion_and_attachments(site, monkeypatch):
         me.app.editor.insert(f"{(task := site.script('Seen.'))} @shot.png, @.env @nobody ")
         await me.press(*"@her")
         await me.sees("docs/heron notes.txt")
-        await me.press("enter", "enter")
+        await me.press("tab", "enter")
         await me.sees("Seen.", ".env is not attached")
         assert me.screen.count("@nobody") == 1
     sent = json.dumps(task.last.body)
@@ -106,6 +106,8 @@ async def test_diff_merge_and_undo_are_one_key(site, monkeypatch):
         await me.sees("Merged: a, long")
         await me.press("u")
         await me.sees("Reverted long")
+        await me.press("ctrl+t", "ctrl+t", *"run them")
+        assert me.app.editor.text == "run them"
     assert not (site.project / "long").exists()
 
 
@@ -161,3 +163,14 @@ async def test_no_model_is_said_at_once_and_leaves_nothing_to_continue(site, mon
         await me.sends("hello")
         await me.until(lambda: me.app.editor.text == "hello" and not me.app.replying)
     assert "no session to continue" in site.command("run", "--continue", "x").stderr
+
+
+@piloted
+async def test_the_roots_own_question_shows_elsewhere(site, monkeypatch):
+    first = site.open("--root-agent", "--approve", "ask")
+    first.ask("say", prompt=site.script(Use("bash", command="touch x"), "Done."))
+    async with terminal(site) as me:
+        await me.sees("root, in another window: waiting for approval")
+        assert "waiting for approval" in site.command("status").stdout
+        first.kill()
+        await me.until(lambda: "another window" not in me.screen)

@@ -17,6 +17,7 @@ from .kinds import format_of
 
 Kind = Literal["prompt", "steer", "report", "text", "thinking", "call", "result", "compaction", "note"]
 _KINDS: dict[str | None, Kind] = {None: "prompt", "prompt": "prompt", "steer": "steer", "report": "report"}
+_A_FILE = "[a file]"
 USERS_OWN = "!"
 """The tool of a command that the user ran."""
 _BAD_EXIT = re.compile(
@@ -69,7 +70,7 @@ def _items(entry: history.Entry) -> Iterator[Item]:
                     yield Item("result", output, USERS_OWN, failed=bool(_BAD_EXIT.search(output[-2000:])))
                     continue
                 yield Item("note" if text.startswith(NOTE_TAG) else _KINDS.get(entry.source, "note"), text)
-                yield from (Item("note", each) for each in attached)
+                yield from (Item("note", each) for each in attached if each != _A_FILE)
             case "text" | "thinking" if part.content:
                 yield Item("text" if part.part_kind == "text" else "thinking", _as_text(part.content))
             case "tool-call":
@@ -85,7 +86,7 @@ def _as_text(content: Any) -> str:
         return content
     if isinstance(content, list):
         return "\n".join(map(_as_text, content))
-    return "[a file]" if _is_binary(content) else encode(content).decode()
+    return _A_FILE if _is_binary(content) else encode(content).decode()
 
 
 def _is_binary(content: Any) -> bool:

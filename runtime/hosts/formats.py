@@ -50,6 +50,8 @@ def tokens(usage: Usage | None) -> int:
 
 
 def dollars(cost: float | None) -> str:
+    if cost is not None and 0 < cost < 0.001:
+        return "<$.001"
     return "" if cost is None else f"${cost:.{3 if cost < 1 else 2}f}"
 
 

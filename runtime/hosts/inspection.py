@@ -10,7 +10,7 @@ from ...actors.errors import RefusedError
 from ...actors.messages import AgentInfo, Tree
 from ..engines.transcript import Item, Transcript, first_prompt
 from ..project.projects import Projects
-from ..store import catalog
+from ..store import catalog, figures
 from ..store.files import home
 from ..store.root import Root
 from ..store.tree import TreeStore
@@ -112,6 +112,8 @@ def _status_view(root: Root, tree: Tree) -> "RenderableType":
     from rich.text import Text
 
     heading = Text(f"Session {root.key[: catalog.ID_CHARS]} · tree: {formats.who_has(tree)}")
+    if activity := figures.root_activity(root):
+        heading.append(f" · root: {one_line(activity)}")
     if tree.error or not tree.agents:
         return Group(
             heading, Text(inert(f"{tree.error.code}: {tree.error.message}" if tree.error else "No subagents."))

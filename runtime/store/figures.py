@@ -1,4 +1,4 @@
-"""Two small files that windows show to their users. Nothing depends on them, so a damaged one counts as empty."""
+"""Small files that windows show to their users. Nothing depends on them, so a damaged one counts as empty."""
 
 import os
 from contextlib import suppress
@@ -8,8 +8,10 @@ from typing import TypeVar
 import msgspec
 
 from ...actors.codec import UNREADABLE, encode
+from ...actors.errors import RefusedError
 from ...actors.messages import Progress, Usage
 from ...actors.records import Running
+from . import lock
 from .files import open_private, reader
 from .root import Root
 
@@ -30,6 +32,18 @@ def of_root(root: Root) -> RootFigures:
 
 def save_of_root(root: Root, figures: RootFigures) -> None:
     _write(root.folder / "root-figures.json", figures)
+
+
+def root_activity(root: Root) -> str | None:
+    """While some window runs its turn."""
+    activity = _read(root.folder / "root-activity.json", str)
+    with suppress(RefusedError):
+        return activity if activity and lock.look(root.turn_lock)[0] else None
+    return None
+
+
+def save_root_activity(root: Root, activity: str | None) -> None:
+    _write(root.folder / "root-activity.json", activity)
 
 
 def running(root: Root) -> Running:

@@ -118,6 +118,9 @@ class TreeStore:
     def note_progress(self, running: Running) -> None:
         figures.save_running(self.root, running)
 
+    def note_root_activity(self, activity: str | None) -> None:
+        figures.save_root_activity(self.root, activity)
+
     def latest_turn(self) -> str:
         """The tag of the changes since the user's last prompt."""
         with suppress(OSError, ValueError), reader(self.root.folder / "latest-turn") as file:

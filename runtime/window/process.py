@@ -22,6 +22,7 @@ from ...actors.supervisor import Supervisor
 from ...actors.worker_messages import INSIDE_WORKER
 from ..options import Options
 from ..project.projects import Projects
+from ..project.rules import problem_with_rule
 from ..project.trust import project_folder
 from ..store.files import home, write_all
 from ..store.root import Root, new_session_file, open_root
@@ -86,6 +87,9 @@ def serve(options: Options) -> NoReturn:
 
 def _open(options: Options) -> Root:
     directory = options.directory()
+    for rule in options.allow:
+        if problem := problem_with_rule(rule):
+            raise RefusedError("INVALID_ARGUMENT", f"The rule {rule!r} would allow nothing: {problem}.")
     if options.throwaway:
         if options.session:
             raise RefusedError("INVALID_ARGUMENT", "A throwaway root has no --session.")

@@ -83,7 +83,7 @@ def _for_any_server(model: Model) -> Model:
 def settings_for(model: Model, thinking: Thinking | None) -> tuple[ModelSettings, str | None]:
     """And a notice, if the thinking level cannot be sent."""
     settings: Any = ModelSettings(timeout=_NO_TIMEOUT_S, cache=True)
-    if hasattr(getattr(model, "client", None), "max_retries"):  # the SDK's own would multiply ours, unseen
+    if getattr(getattr(model, "client", None), "max_retries", 0):  # the SDK's own would multiply ours, unseen
         settings["max_retries"] = 0
     if thinking is None:
         return settings, None

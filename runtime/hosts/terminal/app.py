@@ -34,7 +34,7 @@ from .. import formats
 from ..terminal_text import label, one_line
 from . import commands, completion, questions
 from .dialog_screen import Choice, DialogScreen, put
-from .editor import Editor
+from .editor import Editor, as_pasted
 from .transcript_view import TranscriptView
 from .tree_view import TreeView
 
@@ -71,6 +71,7 @@ class WindowApp(App[RefusedError | None]):
         self.status, self._figures = TreeStore(root).status(), figures.of_root(root)
         self._turn: messages.Progress | None = None
         self._turn_began = 0.0
+        self._elsewhere: str | None = None
         self._looking: asyncio.Event | None = None
         self._files: list[str] = []
         self._files_listed_at = float("-inf")
@@ -259,8 +260,9 @@ class WindowApp(App[RefusedError | None]):
                 self._draw()
             else:
                 self.chat.catch_up()
-                if (saved := figures.of_root(self._root)) != self._figures:
-                    self._figures = saved
+                saved = figures.of_root(self._root), figures.root_activity(self._root)
+                if saved != (self._figures, self._elsewhere):
+                    self._figures, self._elsewhere = saved
                     self._draw()
             if self.watching:
                 if (agent := self.agents.find(self.agents.watched)) and agent.state != "running":
@@ -311,9 +313,15 @@ class WindowApp(App[RefusedError | None]):
 
     def on_key(self, event: events.Key) -> None:
         """Typing goes to the editor from wherever a click has left the focus."""
-        is_ours = self.screen is self.screen_stack[0] and not (self.editor.has_focus or self.agents.has_focus)
-        if is_ours and event.is_printable and event.character and event.key != "space":
-            self.editor.insert(event.character)
+        if event.is_printable and event.character and event.key not in self.screen.active_bindings:
+            self._type_elsewhere(event.character)
+
+    def on_paste(self, event: events.Paste) -> None:
+        self._type_elsewhere(as_pasted(event.text))
+
+    def _type_elsewhere(self, text: str) -> None:
+        if self.screen is self.screen_stack[0] and self.focused is not self.editor:
+            self.editor.insert(text)
             self.screen.set_focus(self.editor)
 
     def on_editor_sent(self, sent: Editor.Sent) -> None:
@@ -434,7 +442,7 @@ class WindowApp(App[RefusedError | None]):
             self.say(refusal.message)
 
     def on_dialog_screen_typed_on(self, typed: DialogScreen.TypedOn) -> None:
-        self.editor.insert(typed.text)
+        self.editor.action_delete_left() if typed.text is None else self.editor.insert(typed.text)
 
     def action_clear_or_quit(self) -> None:
         self.editor.set_aside() if self.editor.text else self.leave()
@@ -476,7 +484,9 @@ class WindowApp(App[RefusedError | None]):
         agent = self.agents.find(self.agents.watched)
         self._bar.display = agent is not None
         if agent:
-            self._about.update(Content(one_line(f"Watching {label(agent.path)} · {agent.role} · {agent.state}")))
+            self._about.update(
+                Content(one_line(f"Watching {label(agent.path)} · {agent.role} · {formats.state_of(agent)[2]}"))
+            )
             placeholder = f"{'Steer' if agent.state == 'running' else 'Ask'} {label(agent.path)}…"
         else:
             placeholder = "Steer the reply…" if self.replying else "Message the root agent…"
@@ -491,7 +501,7 @@ class WindowApp(App[RefusedError | None]):
         if self._looking:
             return "A question is waiting: Esc goes back to it"
         if self._turn is None:
-            return ""
+            return f"root, in another window: {self._elsewhere}" if self._elsewhere else ""
         elapsed = time.monotonic() - self._turn_began
         spinner = _SPINNER[int(elapsed / LOOK_EVERY_S) % len(_SPINNER)]
         return f"{spinner} {formats.duration(elapsed)} root: {self._turn.activity}"

@@ -75,7 +75,7 @@ async def _diff(app: "WindowApp", name: str) -> None:
 async def _undo(app: "WindowApp", name: str) -> None:
     undone = await app.ask(Undo(app.named(name) or None))
     assert isinstance(undone, Undone)
-    app.view.note(undone_text(undone))
+    app.view.note(f"Undo of {app.named(name) or 'the last turn'}:\n{undone_text(undone)}")
 
 
 async def _merge(app: "WindowApp", name: str) -> None:

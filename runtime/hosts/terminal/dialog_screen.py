@@ -16,6 +16,7 @@ from textual.screen import ModalScreen
 from textual.widgets import Button, Input, OptionList, Static
 
 from ..terminal_text import inert, one_line
+from .editor import as_pasted
 
 DEAF_FOR_S = 0.7
 """A key that was meant for something else is no answer to a question that has just appeared."""
@@ -47,9 +48,9 @@ class DialogScreen(ModalScreen[str | None]):
 
     @dataclass
     class TypedOn(Message):
-        """The user is still writing the message that this question interrupted."""
+        """The user is still writing the message that this question interrupted. `None` is a backspace."""
 
-        text: str
+        text: str | None
 
     def __init__(
         self,
@@ -116,10 +117,18 @@ class DialogScreen(ModalScreen[str | None]):
             event.stop()
             if time.monotonic() - self._shown_at >= DEAF_FOR_S:
                 self.query_one(f"#{chosen.id}", Button).press()
+        elif self._choices and event.key == "backspace":
+            self.post_message(self.TypedOn(None))
+        elif self._choices and event.key == "enter" and self.focused is None:
+            self.post_message(self.TypedOn("\n"))
         elif self._choices and event.is_printable and event.character:
             self.set_focus(None)  # so that the Enter at the end of the sentence presses nothing
             event.stop()
             self.post_message(self.TypedOn(event.character))
+
+    def on_paste(self, event: events.Paste) -> None:
+        if self._choices:
+            self.post_message(self.TypedOn(as_pasted(event.text)))
 
     def on_button_pressed(self, event: Button.Pressed) -> None:
         self.dismiss(None if event.button.id == NO.id else event.button.id)

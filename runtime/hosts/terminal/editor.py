@@ -60,7 +60,8 @@ class Editor(TextArea):
         elif key in ("up", "down"):
             self.suggestions.action_cursor_up() if key == "up" else self.suggestions.action_cursor_down()
         elif key in ("tab", "enter") and (typed := self._typed) and (chosen := self.suggestions.chosen):
-            if key == "enter" and chosen == typed:
+            is_a_guess = typed.startswith("@") and not self.suggestions.highlighted  # the word may be only a word
+            if key == "enter" and (chosen == typed or is_a_guess):
                 return False
             row, column = self.cursor_location
             self.replace(chosen + " " * (not chosen.endswith("/")), (row, column - len(typed)), (row, column))
@@ -109,4 +110,8 @@ class Editor(TextArea):
         self.move_cursor(self.document.end)
 
     def on_paste(self, event: events.Paste) -> None:
-        event.text = inert(event.text.replace("\r\n", "\n").replace("\r", "\n"))  # runs before the editor inserts it
+        event.text = as_pasted(event.text)  # runs before the editor inserts it
+
+
+def as_pasted(text: str) -> str:
+    return inert(text.replace("\r\n", "\n").replace("\r", "\n"))

@@ -19,6 +19,7 @@ from .rendering import colour_of_diff, plain, prose
 _SHORT_LINES = 14
 _MOST_DIFF_LINES = 400
 _TAIL_LINES = 6
+_OWN_LINES = 60
 _THEME = {"green": "$text-success", "red": "$text-error", "cyan": "$text-accent"}
 
 
@@ -108,7 +109,9 @@ class CallFold(Fold):
             cause = next((line for line in result.text[-2000:].split("\n")[::-1] if line.startswith("[exit")), "")
             self._line += f" · {formats.first_line(cause if is_command and cause else result.text, 200)}"
             self._is_open = self.tool == USERS_OWN
-        if result.failed or not self._diff:
+        if self.tool == USERS_OWN and len(lines := result.text.split("\n")) > _OWN_LINES:
+            self._text = "\n".join([f"… {len(lines) - _OWN_LINES:,} earlier lines", *lines[-_OWN_LINES:]])
+        elif result.failed or not self._diff:
             self._text = f"{self._text}\n\n{result.text}".strip("\n")
         self._draw()
 
