@@ -94,8 +94,8 @@ class Driver(Actor):
     def _launch(self) -> None:
         me = self.actor_ref
         try:
-            self._worker = self.ports.launcher.launch(self._lock, lambda message: tell(me, message))
             self.ports.launcher.expect(self.life.plan.mount.choice)
+            self._worker = self.ports.launcher.launch(self._lock, lambda message: tell(me, message))
         except RuntimeError as error:  # the system gives no more threads
             tell(me, Gone(f"could not be started ({describe(error)})"))
 

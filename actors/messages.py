@@ -312,6 +312,8 @@ class Holder(Struct, frozen=True):
     pid: int
     host: str
     since: str
+    scratch: str | None = None
+    """The temporary folder in which it says what its agents are doing."""
 
 
 class AgentInfo(Struct, frozen=True):

@@ -253,7 +253,7 @@ class Launcher(Protocol):
         """Start a fresh process that shares `lock`, without waiting for it. `Gone` follows, whatever happens."""
 
     def expect(self, choice: ModelChoice) -> None:
-        """Later workers are likely to need this model too. This is quick."""
+        """The next worker needs this model, and later ones are likely to. This is quick."""
 
     def errands(self, lock: Lock | None) -> Errands: ...
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from harness.model import Hold, Use
-from harness.site import CALLBOARD, eventually, files_below, write
+from harness.site import CALLBOARD, files_below, write
 
 HOSTILE = "[red]x[/red]\x1b]0;title\x07\x9b2J\u202e"
 
@@ -23,7 +23,6 @@ def test_looking_takes_no_lock_loads_no_engine_and_keeps_text_as_text(site):
     window.ask("say", prompt=f"{site.script(Use('subagent', name=HOSTILE, prompt=child), 'delegated')} {HOSTILE}")
     hold.reached()
     window.next("turn_ended")
-    eventually(lambda: b'"turns":2,"activity":"thinking"' in b"".join(files_below(site.tree_folder).values()))
     before = files_below(site.home)
     site.env["PYTHONPROFILEIMPORTTIME"] = "1"
     for arguments in (["sessions"], ["status"], ["log"], ["log", HOSTILE]):

@@ -112,7 +112,7 @@ def test_the_rehearsal_that_warms_workers_succeeds_without_a_provider(site, mode
 
 def test_a_window_loads_ahead_what_its_settings_and_roles_name(site, monkeypatch):
     def expected(**options):
-        return forecast(Options(model="openai:a", **options), Projects(site.home, print), str(site.project))
+        return forecast(Options(model="openai:a", **options), Projects(site.home, print), None, str(site.project))
 
     monkeypatch.setenv("HOME", str(site.user))
     assert not expected(host_engine="pi").native

@@ -1,4 +1,7 @@
-"""Small files that windows show to their users. Nothing depends on them, so a damaged one counts as empty."""
+"""Small files that windows show to their users. Nothing depends on them, so a damaged one counts as empty.
+
+What changes several times a second stays out of the store, in the scratch folder of the window that holds the lock.
+"""
 
 import os
 from contextlib import suppress
@@ -9,7 +12,7 @@ import msgspec
 
 from ...actors.codec import UNREADABLE, encode
 from ...actors.errors import RefusedError
-from ...actors.messages import Progress, Usage
+from ...actors.messages import Holder, Progress, Usage
 from ...actors.records import Running
 from . import lock
 from .files import open_private, reader
@@ -36,22 +39,26 @@ def save_of_root(root: Root, figures: RootFigures) -> None:
 
 def root_activity(root: Root) -> str | None:
     """While some window runs its turn."""
-    activity = _read(root.folder / "root-activity.json", str)
     with suppress(RefusedError):
-        return activity if activity and lock.look(root.turn_lock)[0] else None
+        held, holder = lock.look(root.turn_lock)
+        return _read(Path(holder.scratch, "root-activity.json"), str) if held and holder and holder.scratch else None
     return None
 
 
-def save_root_activity(root: Root, activity: str | None) -> None:
-    _write(root.folder / "root-activity.json", activity)
+def save_root_activity(scratch: str | None, activity: str | None) -> None:
+    if scratch:
+        _write(Path(scratch, "root-activity.json"), activity)
 
 
-def running(root: Root) -> Running:
-    return _read(root.folder / "progress.json", dict[str, Progress]) or {}
+def running(holder: Holder | None) -> Running:
+    return (
+        _read(Path(holder.scratch, "progress.json"), dict[str, Progress]) if holder and holder.scratch else {}
+    ) or {}
 
 
-def save_running(root: Root, progress: Running) -> None:
-    _write(root.folder / "progress.json", progress or None)
+def save_running(scratch: str | None, progress: Running) -> None:
+    if scratch:
+        _write(Path(scratch, "progress.json"), progress or None)
 
 
 def _read(path: Path, kind: type[T]) -> T | None:

@@ -44,12 +44,12 @@ class HeldLock:
         os.close(self._descriptor)
 
 
-def try_lock(path: Path) -> HeldLock | None:
+def try_lock(path: Path, scratch: str | None = None) -> HeldLock | None:
     with naming(path):
         descriptor = open_private(path, os.O_RDWR | os.O_CREAT)
         try:
             portalocker.lock(descriptor, portalocker.LOCK_EX | portalocker.LOCK_NB)
-            holder = _sign(descriptor)
+            holder = _sign(descriptor, scratch)
         except BaseException as error:
             os.close(descriptor)
             if isinstance(error, portalocker.AlreadyLocked):
@@ -60,8 +60,8 @@ def try_lock(path: Path) -> HeldLock | None:
     return HeldLock(path, descriptor, holder)
 
 
-def _sign(descriptor: int) -> Holder:
-    holder = Holder(os.getpid(), socket.gethostname(), datetime.now().astimezone().isoformat())
+def _sign(descriptor: int, scratch: str | None) -> Holder:
+    holder = Holder(os.getpid(), socket.gethostname(), datetime.now().astimezone().isoformat(), scratch)
     write_all(descriptor, encode(holder).ljust(512))  # in place, so that a full disk cannot get in the way
     if sys.platform == "linux":
         fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0))

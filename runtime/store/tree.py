@@ -26,6 +26,7 @@ class TreeStore:
         """`move_to` is where the root goes if its own directory is gone."""
         self.root, self._end_leftovers, self._move_to = root, end_leftovers, move_to
         self.window = secrets.token_hex(4)
+        self.scratch: str | None = None
         self._signing = threading.Lock()
         self._own_signatures: dict[Path, Holder] = {}
 
@@ -52,7 +53,7 @@ class TreeStore:
         with naming(self.root.folder):
             make_folder(self.root.folder)
         with self._signing:
-            if held := lock.try_lock(path):
+            if held := lock.try_lock(path, self.scratch):
                 self._own_signatures[path] = held.holder
         if held:
             self.root.make_listed()
@@ -83,7 +84,7 @@ class TreeStore:
                 state, holder = "free", None
             return Tree(state, (), None if state == "free" else holder, error_of(damage))
         held = state != "free"
-        running = figures.running(self.root) if held else {}
+        running = figures.running(holder) if held else {}
         agents = tuple(
             info(path, each, self.history_path(each), None, running) for path, each in walk(tree.owners, lambda _: held)
         )
@@ -116,10 +117,10 @@ class TreeStore:
         return reports.load(self.root, name, fingerprint)
 
     def note_progress(self, running: Running) -> None:
-        figures.save_running(self.root, running)
+        figures.save_running(self.scratch, running)
 
     def note_root_activity(self, activity: str | None) -> None:
-        figures.save_root_activity(self.root, activity)
+        figures.save_root_activity(self.scratch, activity)
 
     def latest_turn(self) -> str:
         """The tag of the changes since the user's last prompt."""

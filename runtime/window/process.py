@@ -61,6 +61,7 @@ def serve(options: Options) -> NoReturn:
         notify_once(f"This root works in {directory}, where it was made, and not in {options.directory()}.")
     projects = Projects(root.home, notify_once, project_folder(options.directory()) if options.trust else None)
     server = _start_fork_server(options, projects, root, directory)
+    store.scratch = server.scratch
     ports = Ports(store, WindowPlanner(options, store, projects, notify_once), ProcessLauncher(server))
     attended = not options.unattended
     supervisor = Supervisor.start(

@@ -17,7 +17,7 @@ from ...actors.worker_messages import Forecast
 from . import system
 from .channel import Connection, multiprocess
 from .keeper import keep
-from .scratch import LATER_MODELS, LOAD_MORE, Scratch
+from .scratch import LATER_MODELS, Scratch
 
 if TYPE_CHECKING:
     from multiprocessing import forkserver
@@ -58,6 +58,10 @@ class ForkServer:
         self._keepers: set[int] = set()
         self._keepers_lock = threading.Lock()
         self._closed = False
+
+    @property
+    def scratch(self) -> str:
+        return str(self._scratch.path)
 
     def fork(self, *, ahead_of_time: bool) -> Future[Forked]:
         return self._forker.submit(self._fork_with_retry, ahead_of_time and self._rehearses)
@@ -115,11 +119,8 @@ class ForkServer:
         if any(known and known.partition(":")[0] == provider for known in self._models) or "\n" in model:
             return False
         self._models.add(model)
-        with suppress(OSError):
-            with open(self._scratch.path / LATER_MODELS, "ab") as file:
-                file.write(f"{model}\n".encode())
-            for pid in self._servers():
-                os.kill(pid, LOAD_MORE)
+        with suppress(OSError), open(self._scratch.path / LATER_MODELS, "ab") as file:
+            file.write(f"{model}\n".encode())
         return True
 
     def wake(self) -> None:

@@ -16,7 +16,6 @@ from ..exits import describe_exit
 from ..workspace.tidying import tidy
 from . import system
 from .channel import Connection, receive_share
-from .scratch import LOAD_MORE
 
 TIDYING = b"tidying"
 """Tells the supervisor that the processes are gone, and that the keeper is not stuck."""
@@ -26,7 +25,6 @@ _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 
 def keep(lifeline: Connection, channel: Connection, environment: dict[str, str], rehearses: bool) -> NoReturn:
     os.setsid()  # out of reach of signals to the window's process group
-    signal.signal(LOAD_MORE, signal.SIG_DFL)
     system.adopt_orphans()
     system.on_parent_death(signal.SIGCONT)  # a suspended keeper must still clean up after a killed window
     keeper = os.getpid()

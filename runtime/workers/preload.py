@@ -9,7 +9,7 @@ import msgspec
 
 from ...actors.worker_messages import Forecast
 from . import system
-from .scratch import LATER_MODELS, LOAD_MORE
+from .scratch import LATER_MODELS
 
 
 class Preload(msgspec.Struct):
@@ -37,8 +37,10 @@ def _load(preload: Preload) -> None:
         kind.preload(preload.forecast, preload.scratch)
 
 
-def _load_more(*_: object) -> None:
-    """The window has met a model that it did not foresee."""
+def _load_more() -> None:
+    """Before each fork: the window may have met a model that it did not foresee."""
+    if os.getpid() != _server:
+        return
     from ..engines.kinds import all_kinds
 
     with suppress(OSError, ValueError), open(f"{_preload.scratch}/{LATER_MODELS}", "rb") as file:
@@ -47,9 +49,10 @@ def _load_more(*_: object) -> None:
                 _loaded_later.add(name)
                 for kind in all_kinds().values():
                     kind.preload(Forecast(default_model=name), _preload.scratch)
-    gc.freeze()
+                gc.freeze()
 
 
+_server = os.getpid()
 _loaded_later: set[str] = set()
 _preload = msgspec.json.decode(os.environ["CALLBOARD_PRELOAD"], type=Preload)
 _end_with_window(_preload)
@@ -59,5 +62,4 @@ _load(_preload)
 # leave holes all over them, for the worker's own objects to fill.
 gc.freeze()
 gc.enable()
-signal.signal(LOAD_MORE, _load_more)
-_load_more()
+os.register_at_fork(before=_load_more)  # registered last, so it runs before other hooks take their locks

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import signal
 import tempfile
 import threading
 from contextlib import suppress
@@ -15,8 +14,7 @@ _LONGEST_TMPDIR = 40
 """A socket's whole path must fit in about 100 bytes."""
 
 LATER_MODELS = "models"
-LOAD_MORE = signal.SIGURG
-"""Has the fork server load the models in that file. Until it has a handler, it ignores this signal."""
+"""The file that lists models for the fork server to load after it has started."""
 
 
 class Scratch:
