@@ -33,12 +33,6 @@ def remove_root(root: Root) -> list[str]:
         shutil.rmtree(root.command_output, ignore_errors=True)
         if not root.hosted:
             root.session_file.unlink(missing_ok=True)
-        for name in (
-            "root-figures.json",
-            "root-activity.json",
-            "progress.json",
-            "latest-turn",
-            root.identity_file.name,
-        ):
+        for name in ("root-figures.json", "latest-turn", root.identity_file.name):
             (root.folder / name).unlink(missing_ok=True)
     return sorted(map(str, root.worktrees.glob("*")))

@@ -31,11 +31,14 @@ class _Edit:
 
 def _edits(worktree: Worktree, path: Path, parent: Path) -> Iterator[_Edit]:
     fields = git(path, "diff-tree", "-r", "-z", "--no-renames", worktree.base, "HEAD").split("\0")
-    for line, name in zip(fields[::2], fields[1::2], strict=False):
-        mode, new_mode, blob, *_ = line.removeprefix(":").split()
-        if "160000" not in (mode, new_mode):
-            kind = ("blob",) if mode == "120000" else ("--filters", f"--path={name}")
-            yield _Edit(name, git_bytes(path, "cat-file", *kind, blob) if int(mode) else None, mode == "100755")
+    modes = {name: line.removeprefix(":").split()[:2] for line, name in zip(fields[::2], fields[1::2], strict=False)}
+    old_modes = {name: old for name, (old, new) in modes.items() if "160000" not in (old, new)}
+    with tempfile.TemporaryDirectory() as folder:
+        index, existed = f"{folder}/index", [name for name, mode in old_modes.items() if int(mode)]
+        git(path, "read-tree", worktree.base, index=index)
+        git(path, "checkout-index", f"--prefix={folder}/base/", "-z", "--stdin", names=existed, index=index)
+        for name, mode in old_modes.items():
+            yield _Edit(name, worktrees.content_of(Path(folder, "base", name)) if int(mode) else None, mode == "100755")
     copied = worktrees.Extras.of(path).submodule_files
     for name in worktrees.changed_in_submodules(path):  # only their digests are kept, so they merge whole or not at all
         present = worktrees.content_of(parent / name)
