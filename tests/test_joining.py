@@ -42,11 +42,12 @@ pieces = st.lists(
 
 def events_of(wire, texts, arguments):
     """The harness's one event for the text, and the one for the arguments, are each repeated for their pieces."""
-    reply = Reply(1, "m", "<text>", [("call_9", "read", "<arguments>")], "stop")
+    reply = Reply(1, "m", "<text>", [(f"call_{n}", "read", "<arguments>") for n in (8, 9)], "stop", "<text>")
     if wire == "completions":
         opening = {"index": 0, "id": "call_9", "type": "function", "function": {"name": "read", "arguments": ""}}
         calls = [opening, *({"index": 0, "function": {"arguments": each}} for each in arguments)]
-        deltas = [*({"content": each} for each in texts), *({"tool_calls": [each]} for each in calls)]
+        thoughts = ({"reasoning_content": each} for each in texts)
+        deltas = [*thoughts, *({"content": each} for each in texts), *({"tool_calls": [each]} for each in calls)]
         choices = [*({"delta": each} for each in deltas), {"delta": {}, "finish_reason": "tool_calls"}]
         chunk = {"id": "1", "created": 1, "model": "m", "object": "chat.completion.chunk"}
         for number, choice in enumerate(choices):
@@ -85,7 +86,7 @@ def exchange(wire, client_class, chunks):
 
 
 @pytest.mark.parametrize("wire", MODELS)
-@given(pieces, st.sampled_from(["\n", "\r\n"]), st.data())
+@given(pieces, st.sampled_from(["\n", "\r\n", "\r"]), st.data())
 def test_any_split_of_the_bytes_gives_the_same_reply_and_the_same_request(wire, texts, line_end, data):
     whole = "".join(events_of(wire, texts, ['{"a"', ": ", '"b', '"}'])).replace("\n", line_end).encode()
     cuts = sorted(data.draw(st.lists(st.integers(0, len(whole)), max_size=20)))
@@ -99,11 +100,11 @@ def test_any_split_of_the_bytes_gives_the_same_reply_and_the_same_request(wire, 
 def test_a_burst_becomes_a_few_events(wire):
     joiner = Joiner()
     joiner.feed("".join(events_of(wire, ["word "] * 500, ["x"] * 500)).encode())
-    assert joiner.take().count(b"data:") < 20
+    assert joiner.take().count(b"data:") < 30
 
 
 def test_text_is_passed_on_while_the_server_is_silent_and_before_a_break():
-    first, second, third, *_ = (event.encode() for event in events_of("completions", "abc", ""))
+    first, second, third = [event.encode() for event in events_of("completions", "abc", "")][3:6]
 
     async def main():
         seen = asyncio.Queue()

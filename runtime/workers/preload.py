@@ -6,6 +6,7 @@ import signal
 from contextlib import suppress
 
 import msgspec
+from msgspec.structs import replace
 
 from ...actors.worker_messages import Forecast
 from . import system
@@ -48,7 +49,7 @@ def _load_more() -> None:
             if name not in _loaded_later:
                 _loaded_later.add(name)
                 for kind in all_kinds().values():
-                    kind.preload(Forecast(default_model=name), _preload.scratch)
+                    kind.preload(replace(_preload.forecast, native=True, other_models=(name,)), _preload.scratch)
                 gc.freeze()
 
 

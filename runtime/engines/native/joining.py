@@ -13,6 +13,8 @@ from ....actors.codec import UNREADABLE
 _HOLD_S = 0.08
 """How long text may wait for more. Anything else, such as a reply's end, is passed on at once."""
 _DIFFER_BY_PIECE = ("obfuscation", "sequence_number", "created", "p", "timings")
+_TEXT = object()
+"""Marks the place of the text, so that a piece of thinking never looks like one of the answer."""
 _CHAT_TEXTS = ("content", "reasoning_content", "reasoning")
 _ANTHROPIC_TEXTS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 _RESPONSES_TEXTS = frozenset(
@@ -27,6 +29,7 @@ Place = tuple[dict[str, Any], str]
 class Joiner:
     def __init__(self) -> None:
         self._unfinished: list[bytes] = []
+        self._after_a_return = False
         self._ready: list[bytes] = []
         self._texts: list[str] = []
         # The first of the pieces being held: what precedes its JSON, that JSON, and the same without what may differ.
@@ -37,9 +40,14 @@ class Joiner:
         return bool(self._ready)
 
     def feed(self, data: bytes) -> None:
-        self._unfinished.append(data)
+        if not data:
+            return
+        if self._after_a_return:
+            data = data.removeprefix(b"\n")
+        self._after_a_return = data.endswith(b"\r")
+        self._unfinished.append(data := data.replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
         if b"\n" in data:
-            *events, rest = b"".join(self._unfinished).replace(b"\r\n", b"\n").split(b"\n\n")
+            *events, rest = b"".join(self._unfinished).split(b"\n\n")
             self._unfinished = [rest]
             for event in events:
                 self._add(event)
@@ -55,7 +63,7 @@ class Joiner:
         try:
             fields = msgspec.json.decode(data)
             holder, key = _place_of_text(fields)
-            text = holder.pop(key)
+            text, holder[key] = holder[key], _TEXT
             # The library knows a <think> tag, and blanks before a reply, only as pieces of their own.
             may_join = isinstance(text, str) and not (key == "content" and ("<" in text or ">" in text))
         except (*UNREADABLE, LookupError, TypeError, AttributeError):

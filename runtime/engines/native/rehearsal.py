@@ -70,7 +70,7 @@ def prepare(forecast: Forecast, scratch: str | None = None) -> None:
         with suppress(Exception):  # for the execution that needs this model to report
             if provider in _KNOWN_PROVIDERS:
                 _model = model
-                built_ahead[model] = build_model(model)
+                built_ahead[model] = built_ahead.get(model) or build_model(model)
             elif model == forecast.default_model:
                 build_model(model)  # not kept: its client may not survive a fork
             else:
