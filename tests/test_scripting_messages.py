@@ -165,7 +165,7 @@ def test_remove_deletes_an_idle_subagent_whole_and_keeps_work(site):
     assert other.code("remove", name="lead") == "ROOT_SCOPE_IN_USE"
     assert window.ask("remove", name="lead")["type"] == "ok" and "is kept" in window.notices()
     assert list(window.states()) == ["busy"] and window.code("remove", name="lead") == "SUBAGENT_NOT_FOUND"
-    assert not any(b"swordfish" in content for content in files_below(site.tree_folder).values())
+    assert not any(b"swordfish" in content for content in files_below(site.home).values())
     assert list(site.home.glob("worktrees/*/*/work"))
     hold.release()
     assert window.finish(site.script("new"), "lead", resume=True)["result"] == "new"

@@ -132,8 +132,9 @@ def test_the_home_itself_may_be_a_symlink(site):
     assert site.open().finish(site.script("ok"))["history"].startswith(str(site.user))
 
 
-@pytest.mark.parametrize("stored", sorted(FIXTURES.iterdir()), ids=lambda path: path.name)
-def test_a_tree_stored_by_an_earlier_version_opens_whole(site, stored, monkeypatch):
+def test_a_tree_stored_by_an_earlier_version_opens_whole(site, monkeypatch):
+    stored = Path(__file__).parent / "stored/format-1"
+
     """Never edit these files. Only the root's key and directory are filled in, since they depend on the place."""
 
     def restore(source, target, **places):

@@ -30,6 +30,8 @@ def test_it_opens_whole_and_resumes(site, monkeypatch):
     places["KEY"] = root.key
     for name, content in files_below(STORED / "tree").items():
         write(root.folder / name, relocated(content))
+    for name, content in files_below(STORED / "reports").items():
+        write(root.reports / name, relocated(content))
     window = site.open()
     assert window.states() == dict.fromkeys(["failed", *map(str, range(31)), "typed"], "idle")
     assert ending(window.ask("result", name="failed")) == ("failed", "MODEL_ERROR")

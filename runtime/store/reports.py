@@ -20,7 +20,7 @@ class _Saved(msgspec.Struct):
 
 
 def file_of(root: Root, name: str, fingerprint: str) -> Path:
-    return root.folder / "reports" / f"{hashlib.sha256(name.encode()).hexdigest()[:32]}-{fingerprint}.json"
+    return root.reports / f"{hashlib.sha256(name.encode()).hexdigest()[:32]}-{fingerprint}.json"
 
 
 def save(root: Root, report: Report, fingerprint: str) -> None:

@@ -97,6 +97,10 @@ class Root:
         return Journal(f"{self.folder}/journals/{tag.partition('/')[0]}.jsonl", tag)
 
     @property
+    def reports(self) -> Path:
+        return self.home / "reports" / self.key
+
+    @property
     def command_output(self) -> Path:
         return self.home / "command-output" / self.key
 

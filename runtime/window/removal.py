@@ -25,9 +25,11 @@ def remove_root(root: Root) -> list[str]:
                     worktrees.close(record.worktree, root.worktrees / record.id, None)
         with suppress(OSError):
             root.worktrees.rmdir()
+        with suppress(FileNotFoundError):  # first, or `resume` could still give them
+            shutil.rmtree(root.reports)
         # The root's owner file goes first: after a kill, the rest is files that nothing refers to.
         root.owner_file("root").unlink(missing_ok=True)
-        for folder in ("owners", "histories", "roles", "outputs", "reports", "receipts", "journals"):
+        for folder in ("owners", "histories", "roles", "outputs", "receipts", "journals"):
             with suppress(FileNotFoundError):
                 shutil.rmtree(root.folder / folder)
         shutil.rmtree(root.command_output, ignore_errors=True)
