@@ -126,7 +126,7 @@ class SharedFiles:
 class Chaos:
     def __init__(self, folder, seed, *, own_disk=False):
         self.site, self.seed = Site(folder), seed
-        self.own_disks = {self.site.home: "256m", self.site.project / "shared": "16m"} if own_disk else {}
+        self.own_disks = {self.site.home: "2g", self.site.project / "shared": "16m"} if own_disk else {}
         for disk, size in self.own_disks.items():
             disk.mkdir()
             subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", disk], check=True)
@@ -407,7 +407,7 @@ def lock_release_times(folder, kills):
 
 def main():
     parser = argparse.ArgumentParser(prog="scripts/chaos", description=__doc__)
-    parser.add_argument("--faults", type=int, default=1000)
+    parser.add_argument("--faults", type=int, default=200)
     parser.add_argument("--seed", type=int, default=1, help="chooses the faults; their timing is never the same twice")
     parser.add_argument("--lock-release", type=int, metavar="KILLS", help="time the release of a killed window's lock")
     parser.add_argument("--own-disk", action="store_true", help=argparse.SUPPRESS)

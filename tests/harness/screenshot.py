@@ -34,10 +34,10 @@ async def play(site):
     replies = iter([[helper("lock", lock), helper("coverage", lead, "lead")], "Two subagents are on it."])
     site.model.unscripted = lambda _: next(
         replies,
-        "**The lock** is released in one place, `Supervisor.settle`, when nothing is outstanding.\n\n"
+        "**The lock** is released in one place, `Supervisor._release`, when nothing is outstanding.\n\n"
         "`coverage` has split its search in two. I will sum up when it reports.",
     )
-    async with terminal(site, size=(118, 26), approve="all") as me:
+    async with terminal(site, size=(118, 32), approve="all") as me:
         await me.sends(TASK)
         await me.sees("sum up", "bash sleep", "waiting for subagents", "idle")
         await asyncio.to_thread(waiting.reached)
