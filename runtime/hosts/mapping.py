@@ -22,9 +22,9 @@ from ...actors.messages import Create, Event, Notice, Report, Usage
 from ..client.window import Window
 from ..options import Options
 from ..project.text import read_json_object
-from ..store.files import home, make_folder, naming, replace_durably, write_all
+from ..store.files import home, make_folder, naming, replace_durably, short_digest, write_all
 from ..workspace.checkpoints.store import append_line
-from . import exit_codes
+from . import exit_codes, formats
 from .flags import choose_session
 from .terminal_text import json_line, tell_user
 
@@ -57,7 +57,7 @@ class _OwnEdits:
     """A file that its own subagent has changed is not to be done again, so its new digest stands for the old."""
 
     def __init__(self, session: Path) -> None:
-        self._path = home() / "maps" / f"{hashlib.sha256(os.fsencode(session.resolve())).hexdigest()[:32]}.edits"
+        self._path = home() / "maps" / f"{short_digest(os.fsencode(session.resolve()))}.edits"
         self._earlier: dict[str, str] = {}
         with suppress(FileNotFoundError):
             lines = (line.strip('"').partition(" ") for line in self._path.read_text(errors="replace").splitlines())
@@ -117,7 +117,7 @@ def _session(options: Options, job: object, *, resume: bool) -> Path:
     directory = options.directory()
     if options.session:
         return choose_session(options.session, directory, latest=False)
-    pointer = home() / "maps" / hashlib.sha256(encode([directory, job])).hexdigest()[:32]
+    pointer = home() / "maps" / short_digest(encode([directory, job]))
     with naming(pointer):
         with suppress(FileNotFoundError):
             if resume:
@@ -170,6 +170,4 @@ def map_items(
 
 
 def _cost(usage: Usage) -> str:
-    return (
-        f"{usage.input_tokens + usage.output_tokens:,} tokens" if usage.cost_usd is None else f"${usage.cost_usd:.4f}"
-    )
+    return f"{formats.tokens(usage):,} tokens" if usage.cost_usd is None else f"${usage.cost_usd:.4f}"

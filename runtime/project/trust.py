@@ -1,12 +1,11 @@
 """Which projects may bring settings, roles and code of their own."""
 
-import hashlib
 import os
 from contextlib import suppress
 from pathlib import Path
 
 from ...actors.codec import encode
-from ..store.files import make_folder, naming, replace_durably
+from ..store.files import make_folder, naming, replace_durably, short_digest
 from ..store.history import FORMAT
 
 
@@ -25,7 +24,7 @@ def has_content(path: Path) -> bool:
 
 def _marker(home: Path, project: Path) -> Path:
     # One file a project, so that windows which trust different projects at once cannot undo each other.
-    return home / "trusted" / f"{hashlib.sha256(os.fsencode(project)).hexdigest()[:32]}.json"
+    return home / "trusted" / f"{short_digest(os.fsencode(project))}.json"
 
 
 def is_trusted(home: Path, project: Path) -> bool:

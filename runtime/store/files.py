@@ -1,6 +1,7 @@
 """Private, durable files that are never reached through a symlink."""
 
 import errno
+import hashlib
 import os
 import stat
 from collections.abc import Iterator
@@ -13,6 +14,11 @@ from ...actors.errors import Code, RefusedError
 
 def home() -> Path:
     return Path(os.path.realpath(os.path.expanduser(os.environ.get("CALLBOARD_HOME") or "~/.callboard")))
+
+
+def short_digest(content: bytes) -> str:
+    """Stored files are named by it, so it must never change."""
+    return hashlib.sha256(content).hexdigest()[:32]
 
 
 def damaged(path: Path | str, problem: object, code: Code = "STORE_ERROR") -> RefusedError:

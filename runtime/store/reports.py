@@ -1,6 +1,5 @@
 """The completed reports of a host's requests, kept so that `resume` can give them again."""
 
-import hashlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import msgspec
 
 from ...actors.codec import UNREADABLE, encode
 from ...actors.messages import Report
-from .files import damaged, make_folder, naming, reader, replace_durably
+from .files import damaged, make_folder, naming, reader, replace_durably, short_digest
 from .history import check_format
 from .owners import FORMAT
 from .root import Root
@@ -20,7 +19,7 @@ class _Saved(msgspec.Struct):
 
 
 def file_of(root: Root, name: str, fingerprint: str) -> Path:
-    return root.reports / f"{hashlib.sha256(name.encode()).hexdigest()[:32]}-{fingerprint}.json"
+    return root.reports / f"{short_digest(name.encode())}-{fingerprint}.json"
 
 
 def save(root: Root, report: Report, fingerprint: str) -> None:

@@ -1,6 +1,5 @@
 """A root's identity, and where its files are."""
 
-import hashlib
 import os
 import secrets
 import time
@@ -25,6 +24,7 @@ from .files import (
     open_private,
     reader,
     replace_durably,
+    short_digest,
     sync_folder,
     write_all,
 )
@@ -60,7 +60,7 @@ class Root:
 
     @cached_property
     def key(self) -> str:
-        return hashlib.sha256(encode([self.session_id, str(self.session_file)])).hexdigest()[:32]
+        return short_digest(encode([self.session_id, str(self.session_file)]))
 
     @cached_property
     def folder(self) -> Path:

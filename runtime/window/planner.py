@@ -1,4 +1,4 @@
-"""What the supervisor asks about a window's configuration and saved work. Every method runs off the mailbox."""
+"""What the supervisor asks about a window's configuration and saved work."""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -12,6 +12,7 @@ import msgspec
 
 from ....actors.worker_messages import Journal
 from .. import unfinished
+from ..permissions.places import is_within
 from .recorder import Pointer
 from .store import Change, Entry, Log, Position
 
@@ -39,12 +40,8 @@ def _pointers(journal: Journal) -> Iterator[Pointer]:
     with suppress(FileNotFoundError), open(journal.file, "rb") as file:
         for line in file:
             with suppress(ValueError):
-                if _is_below((pointer := msgspec.json.decode(line, type=Pointer)).tag, journal.tag):
+                if is_within((pointer := msgspec.json.decode(line, type=Pointer)).tag, journal.tag):
                     yield pointer
-
-
-def _is_below(tag: str, top: str) -> bool:
-    return tag == top or tag.startswith(f"{top}/")
 
 
 def latest_undo(journal: Journal) -> Journal | None:
@@ -79,11 +76,11 @@ def _in_directory(home: Path, tag: str, directory: str, entries: list[Entry]) ->
         piece.began
         for _, piece in unfinished.notes(home)
         if isinstance(piece, unfinished.OpenCheckpoint) and piece.directory == directory
-        if not _is_below(piece.journal.tag, tag)
+        if not is_within(piece.journal.tag, tag)
     ]
     for name, history in histories.items():
         history = [each for each in history if not _is_explained(*each, history)]
-        own = [(entry, change) for entry, change in history if any(_is_below(each, tag) for each in entry.tags)]
+        own = [(entry, change) for entry, change in history if any(is_within(each, tag) for each in entry.tags)]
         if not own:
             continue
         own.sort(key=lambda each: each[0].began)
