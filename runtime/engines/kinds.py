@@ -33,6 +33,8 @@ class EngineKind:
     history: HistoryFormat = OWN_FORMAT
     is_self_contained: bool = False
     """It has its own models, context files, services and tools, and asks for no approval."""
+    needed_later: tuple[str, ...] = ()
+    """Modules that a window's first request seldom needs, and so does not wait for."""
 
     def names_a_model(self, name: str) -> bool:
         return re.match(self.provider_prefix + _NOT_A_LEVEL, name) is not None

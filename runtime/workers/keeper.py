@@ -34,7 +34,8 @@ def keep(lifeline: Connection, channel: Connection, environment: dict[str, str],
         _become_worker(keeper, channel, environment, rehearses)
     try:
         channel.close()
-        status = _watch(lifeline, worker)
+        shares: list[int] = []
+        status = _watch(lifeline, worker, shares)
         if status is None:
             if sys.platform != "linux":  # orphans cannot be adopted, so catch them while they have a parent
                 system.sweep()
@@ -44,6 +45,9 @@ def keep(lifeline: Connection, channel: Connection, environment: dict[str, str],
         system.sweep(_GRACE_S)
         tidy(Path(environment["CALLBOARD_HOME"]), lambda: _say_tidying(lifeline))
         lifeline.send_bytes(describe_exit(signal.SIGKILL if status is None else status).encode())
+        for share in shares:  # an exit frees memory first, and the report would wait for that
+            os.close(share)
+        lifeline.close()
     except OSError:  # nobody is listening
         system.sweep()
     finally:
@@ -55,8 +59,8 @@ def _say_tidying(lifeline: Connection) -> None:
         lifeline.send_bytes(TIDYING)
 
 
-def _watch(lifeline: Connection, worker: int) -> int | None:
-    """The worker's exit status, or `None` if it is time to end it."""
+def _watch(lifeline: Connection, worker: int, shares: list[int]) -> int | None:
+    """The worker's exit status, or `None` if it is time to end it. What it gets of the lock goes into `shares`."""
     signals, wake_up = os.pipe()
     os.set_blocking(wake_up, False)
     signal.set_wakeup_fd(wake_up)
@@ -72,8 +76,9 @@ def _watch(lifeline: Connection, worker: int) -> int | None:
                 return ended[1]
         for key, _ in selector.select():
             if key.fileobj is lifeline:
-                if receive_share(lifeline) is None:
+                if (share := receive_share(lifeline)) is None:
                     return None
+                shares.append(share)
             elif any(number in _ENDING_SIGNALS for number in os.read(signals, 512)):
                 return None
 

@@ -1,8 +1,11 @@
 """Imported once, by the fork server, so that every worker starts with the engine loaded and its caches warm."""
 
 import gc
+import importlib
+import itertools
 import os
 import signal
+import sys
 from contextlib import suppress
 
 import msgspec
@@ -39,21 +42,26 @@ def _load(preload: Preload) -> None:
 
 
 def _load_more() -> None:
-    """Before each fork: the window may have met a model that it did not foresee."""
+    """Before each fork."""
     if os.getpid() != _server:
         return
     from ..engines.kinds import all_kinds
 
+    is_first, loaded = next(_forks) == 0, len(sys.modules)
     with suppress(OSError, ValueError), open(f"{_preload.scratch}/{LATER_MODELS}", "rb") as file:
-        for name in file.read().decode().split("\n")[:-1]:
+        for name in file.read().decode().split("\n")[:-1]:  # the models that the window did not foresee
             if name not in _loaded_later:
                 _loaded_later.add(name)
                 for kind in all_kinds().values():
                     kind.preload(replace(_preload.forecast, native=True, other_models=(name,)), _preload.scratch)
-                gc.freeze()
+    if not is_first and (_preload.forecast.native or _loaded_later):
+        for module in (module for kind in all_kinds().values() for module in kind.needed_later):
+            importlib.import_module(module)
+    if len(sys.modules) > loaded:
+        gc.freeze()
 
 
-_server = os.getpid()
+_server, _forks = os.getpid(), itertools.count()
 _loaded_later: set[str] = set()
 _preload = msgspec.json.decode(os.environ["CALLBOARD_PRELOAD"], type=Preload)
 _end_with_window(_preload)

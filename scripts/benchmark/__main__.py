@@ -16,6 +16,7 @@ from . import (
     features,
     functions,
     interfaces,
+    profiles,
     providers,
     responses,
     reviewing,
@@ -37,7 +38,13 @@ USUAL = comparison.SCENES | {
     "checkpoint": checkpoints.show,
     "review": reviewing.show,
 }
-EXTRA = {"commands": responses.show, "scale": scale.show, "interfaces": interfaces.show, "features": features.show}
+EXTRA = {
+    "commands": responses.show,
+    "scale": scale.show,
+    "interfaces": interfaces.show,
+    "features": features.show,
+    "profile": profiles.show,
+}
 SCENES = USUAL | EXTRA
 
 

@@ -44,7 +44,6 @@ from .output import Structured, output_type
 from .requests.faults import BrokenStreamError, StalledError
 from .requests.fitting import Fitting
 from .requests.steady_model import SteadyModel
-from .scripted import scripted_model
 from .skills import Skills
 
 logger = logging.getLogger(__name__)
@@ -166,7 +165,12 @@ class NativeEngine:
         return model
 
     def _use(self, name: str) -> Model:
-        model = scripted_model(self._link) if name == SCRIPTED_MODEL else self._build(name)
+        if name == SCRIPTED_MODEL:
+            from .scripted import scripted_model  # slow to import
+
+            model: Model = scripted_model(self._link)
+        else:
+            model = self._build(name)
         self._meter.model = name
         self._settings, notice = settings_for(model, self._mount.choice.thinking)
         if notice:

@@ -28,11 +28,23 @@ def _preload(forecast: Forecast, scratch: str) -> None:
     _keep_library_quiet()
     if forecast.native:
         import asyncio
+        from concurrent.futures import ThreadPoolExecutor
 
-        from .rehearsal import prepare, rehearse
+        from .network import tls_context
+
+        with ThreadPoolExecutor() as another_core:
+            another_core.submit(tls_context)
+            from .rehearsal import prepare, rehearse
 
         prepare(forecast, scratch)
         asyncio.run(rehearse())
 
 
-KIND = EngineKind(DEFAULT_ENGINE, "native", _make, _preload, provider_prefix=r"(gateway/)?[\w-]+:")
+KIND = EngineKind(
+    DEFAULT_ENGINE,
+    "native",
+    _make,
+    _preload,
+    provider_prefix=r"(gateway/)?[\w-]+:",
+    needed_later=("jsonschema", "pydantic_ai_harness.skills", f"{__package__}.scripted"),
+)

@@ -4,7 +4,9 @@ import asyncio
 import importlib
 import logging
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import httpx2
@@ -22,7 +24,6 @@ from .assembly import code_mode
 from .chat_streams import TidyingClient
 from .engine import NativeEngine
 from .model import build_model, built_ahead
-from .network import tls_context
 
 logger = logging.getLogger(__name__)
 
@@ -64,7 +65,6 @@ def prepare(forecast: Forecast, scratch: str | None = None) -> None:
     """In the fork server: load what this window's workers are likely to need."""
     global _model, _scratch
     _scratch = scratch
-    tls_context()
     for model in filter(None, (*forecast.other_models, forecast.default_model)):  # the last known one is rehearsed
         provider = model.partition(":")[0]
         with suppress(Exception):  # for the execution that needs this model to report
@@ -75,7 +75,6 @@ def prepare(forecast: Forecast, scratch: str | None = None) -> None:
                 build_model(model)  # not kept: its client may not survive a fork
             else:
                 infer_provider_class(provider)  # not built: its client may go looking for credentials
-    importlib.import_module("jsonschema")  # for structured results
     if forecast.mcp:
         importlib.import_module(".mcp_tools", __package__)
     if forecast.code_mode:
@@ -92,6 +91,7 @@ def _answer(request: httpx2.Request) -> httpx2.Response:
     return httpx2.Response(200, content=body.replace(b'"m"', name), headers={"content-type": "text/event-stream"})
 
 
+@cache
 def _model_in_memory(name: str) -> Model:
     client = TidyingClient(transport=httpx2.MockTransport(_answer), trust_env=False)
     return build_model(name, api_key="rehearsal", base_url="http://rehearsal.invalid", http_client=client)
@@ -108,6 +108,11 @@ async def rehearse() -> None:
 
 
 async def perform() -> RunEnded:
+    return await execute(_model, _model_in_memory, "Rehearse.", "/")
+
+
+async def execute(model: str, build: Callable[[str], Model], prompt: str, directory: str) -> RunEnded:
+    """With no actor, and a history that is thrown away."""
     settled: asyncio.Future[RunEnded] = asyncio.get_running_loop().create_future()
 
     def listen(message: FromWorker) -> None:
@@ -119,23 +124,23 @@ async def perform() -> RunEnded:
         mount = Mount(
             engine="native",
             history=history.name,
-            directory="/",
-            choice=ModelChoice(_model),
+            directory=directory,
+            choice=ModelChoice(model),
             fallback=None,
             instructions="Rehearse.",
             permissions=Permissions(ToolPolicy(), "none", (), history.name, history.name),
             delegation_tools=(),
             services=Services(),
-            max_turns=1,
+            max_turns=1000,
             stall_timeout_s=10,
             metered=False,
             journal=Journal(history.name, "rehearsal"),
         )
         engine = NativeEngine(
-            mount, Link(listen), Workspace("/", mount.permissions, mount.journal, {}, print), _model_in_memory
+            mount, Link(listen), Workspace(directory, mount.permissions, mount.journal, {}, print), build
         )
         await engine.mount()
-        await engine.take(Input(1, "prompt", "Rehearse."))
+        await engine.take(Input(1, "prompt", prompt))
         await settled
         await engine.dispose("completed")
     return settled.result()

@@ -9,7 +9,6 @@ from typing import Any
 
 from pydantic_ai import Tool
 from pydantic_ai.exceptions import ToolFailed
-from pydantic_ai_harness.skills import SkillDefinition
 
 from ....actors.messages import Notice
 from ....actors.policy import SKILL_TOOLS
@@ -47,10 +46,15 @@ class Skills:
 
     def tools(self, *, name_is_taken: bool) -> list[Tool[Any]]:
         """The library has a tool of the same name, if an extension brings a capability that loads on demand."""
-        load = Tool(self._load, name=_LOAD_BESIDE_EXTENSIONS if name_is_taken else _LOAD)
-        return [load, Tool(self._read_file, name=_READ)] if self._offered else []
+        tools: dict[str, Any] = {
+            _LOAD_BESIDE_EXTENSIONS if name_is_taken else _LOAD: self._load,
+            _READ: self._read_file,
+        }
+        return [Tool(function, name=name) for name, function in tools.items() if self._offered]
 
     def _loaded(self, skill: Skill, arguments: str | None = None) -> str:
+        from pydantic_ai_harness.skills import SkillDefinition  # slow to import
+
         self._judge.restrict(skill.rules)
         if skill.not_honoured:
             self._link.send(Notice(f"{skill.path}: Callboard does not honour {', '.join(skill.not_honoured)}."))
