@@ -1,4 +1,4 @@
-"""Each way into Callboard, behind the same five verbs. `report` returns the moment at which the parent had it."""
+"""Each way into Callboard, behind the same verbs. `report` returns the moment at which the parent had it."""
 
 import os
 import pty
@@ -9,7 +9,7 @@ import threading
 import time
 from contextlib import suppress
 
-from callboard.actors import Ask, Create, Steer, Stop
+from callboard.actors import Ask, Create, Diff, Steer, Stop
 from harness.mcp_client import RawClient
 from harness.model import PATIENCE_S, Use
 from harness.pi import PiWindow, add_pi
@@ -36,6 +36,9 @@ class Python:
     def stop(self, name):
         self._window.ask(Stop(name=name))
 
+    def diff(self, name):
+        return self._window.ask(Diff(name=name)).text
+
     def report(self, name, outcome):
         report = next(self._window.reports())
         assert (report.name, report.outcome) == (name, outcome), report
@@ -60,6 +63,9 @@ class Serve:
     def stop(self, name):
         assert self._window.ask("stop", name=name)["type"] == "stopping"
 
+    def diff(self, name):
+        return self._window.ask("diff", name=name)["text"]
+
     def report(self, name, outcome):
         assert self._window.report(name)["outcome"] == outcome
         return time.monotonic()
@@ -81,6 +87,9 @@ class _ByTools:
 
     def stop(self, name):
         self.call("stop_subagent", name=name)
+
+    def diff(self, name):
+        return self.call("subagent_result", name=name, diff=True)
 
 
 class Mcp(_ByTools):
@@ -119,6 +128,7 @@ class _ByParentModel(_ByTools):
     def call(self, tool, **arguments):
         self._say(Use(tool, **arguments))
         assert not re.search("[A-Z]{5}: ", self._latest.results[-1]), self._latest.results[-1]  # a refusal's code
+        return self._latest.results[-1]
 
     def report(self, name, outcome):
         self._reports += 1

@@ -3,14 +3,16 @@
 import threading
 import time
 
-from harness.model import Hold
+from harness.model import Hold, Use
 from harness.site import write
 
 from . import hosts
 from .measuring import Samples, fresh_site, print_table, rest
+from .pieces import Pieces
+from .repositories import add_repository, source_file
 from .scale import prose
 
-MEASURES = ("create", "report", "ask", "steer", "stop")
+MEASURES = ("create", "report", "ask", "steer", "stop", "command", "stream", "diff")
 LARGE_BYTES = 40_000
 
 
@@ -57,7 +59,24 @@ def _measure(site, host, text, repeats):
         began = time.monotonic()
         host.stop(name)
         samples.took("stop", host.report(name, "aborted") - began)
+        _measure_work(site, host, samples, f"{name}-at-work", len(text) > 100)
     return samples.medians()
+
+
+def _measure_work(site, host, samples, name, is_large):
+    """A second command, with its sandbox and checkpoints; a streamed answer until the parent has it; and the diff."""
+    paths = " ".join(str(source_file(number)) for number in range(100 if is_large else 1))
+    answer = Hold(Pieces(5000 if is_large else 5))
+    change = Use("bash", command=f"for file in {paths}; do echo {name} >> $file; done")
+    task = site.script(Use("bash", command="true"), change, answer)
+    host.create(name, task)
+    answer.reached()
+    samples.took("command", task.requests[2].at - task.requests[1].at)
+    threading.Thread(target=lambda: (rest(site), answer.release())).start()
+    samples.took("stream", host.report(name, "completed") - answer.then.began_at)
+    rest(site)
+    with samples.timing("diff"):
+        assert f"+{name}" in host.diff(name)
 
 
 def show(options):
@@ -65,6 +84,7 @@ def show(options):
     for host in hosts.ALL:
         for size, text in (("small", "A line."), ("large", prose(LARGE_BYTES))):
             with fresh_site() as site:
+                add_repository(site, 5000 if size == "large" else 10)
                 if size == "large":
                     _furnish(site)
                 times = _measure(site, host(site), text, min(repeats, 3))  # more would fill the parent's context
