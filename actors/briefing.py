@@ -62,12 +62,17 @@ def tools_not_here(names: Iterable[str]) -> str:
     return f"These tools are not available in this window: {', '.join(names)}. Do without them, or say what you needed."
 
 
-def in_worktree(repository: str, setup: str | None) -> str:
+def in_worktree(repository: str, setup: str | None, *, on_a_node: bool) -> str:
+    particulars = (
+        "It is on another machine and has no git history. What you change is copied back after each call, except "
+        "caches, installed dependencies and files over 32 MiB."
+        if on_a_node
+        else "In the sandbox, that checkout's .venv and node_modules can be used, and run your own code."
+    )
     return (
         f"Your directory is in a git worktree of your own: a copy of {repository} with your parent's uncommitted "
         "changes, which are the latest commit if there were any, and without ignored files or secrets. Use paths from "
-        "your own directory. In the sandbox, that checkout's .venv and node_modules can be used, and run your own "
-        "code. Your work is committed for you when you finish, and your parent merges it."
+        f"your own directory. {particulars} Your work is committed for you when you finish, and your parent merges it."
     ) + (f" The worktree was prepared with `{setup}`." if setup else "")
 
 

@@ -39,6 +39,8 @@ Code = Literal[
     "OUTPUT_LIMIT",
     "CHECK_FAILED",
     "MERGE_CONFLICT",
+    "CLUSTER_UNAVAILABLE",
+    "NODE_LOST",
     "INTERNAL_ERROR",
 ]
 

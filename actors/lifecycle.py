@@ -48,6 +48,7 @@ from .worker_messages import (
     Checked,
     Decision,
     Dispose,
+    Failed,
     Gone,
     Input,
     Launched,
@@ -284,6 +285,8 @@ class Lifecycle:
                 self._expect_a_run()
             case RunEnded():
                 yield from self._run_ended(message)
+            case Failed(error):
+                yield from self._fail(error)
             case Notice(text):
                 yield Notice(f"{'/'.join(self.path)}: {text}" if self.path else text)
             case Text() | ToolCalled() | ToolReturned() | CommandOutput():

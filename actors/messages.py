@@ -28,6 +28,7 @@ Word = Annotated[str, Meta(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")
 EngineName = Word
 DEFAULT_ENGINE = "native"
 WAITING_FOR_APPROVAL = "waiting for approval"
+WAITING_FOR_A_NODE = "waiting for room on the cluster"
 SCRIPTED_MODEL = "scripted:host"
 """A model whose replies come from the host, as the results of a function with this name."""
 JUDGE_OUTPUT = "judge:output"
@@ -86,6 +87,18 @@ class Work(Addressed, frozen=True, kw_only=True):
     traceparent: Word | None = None
 
 
+class Resources(Struct, frozen=True, forbid_unknown_fields=True):
+    """What a subagent's workspace holds on a node of the cluster, for as long as an execution lasts."""
+
+    cpus: Annotated[float, Meta(ge=0.001, le=10**6)] = 1
+    gpus: Annotated[float, Meta(ge=0, le=10**6)] = 0
+    memory_gb: Annotated[float, Meta(ge=0, le=10**6)] = 0
+
+    def __post_init__(self) -> None:
+        if self.gpus > 1 and self.gpus % 1:
+            raise ValueError("More than one of `gpus` must be a whole number")
+
+
 class Create(Work, frozen=True, kw_only=True):
     """Make a subagent and give it its first task."""
 
@@ -98,6 +111,8 @@ class Create(Work, frozen=True, kw_only=True):
     """These two take the place of the role's prompt and tools."""
     fork: bool = False
     """Start from the parent's conversation."""
+    resources: Resources | None = None
+    """Put its workspace on the cluster, in a worktree of its own."""
 
 
 class Ask(Work, frozen=True):

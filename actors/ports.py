@@ -209,7 +209,7 @@ class Snapshot(Protocol):
     def discard_worktree(self, record: Record, errands: Errands) -> None: ...
 
     def close_workspace(self, plan: Plan, record: Record, errands: Errands) -> WorktreeChanges | None:
-        """Does not raise."""
+        """Waits until nothing of it runs on a cluster. Does not raise."""
 
     def changes(self, plan: Plan) -> tuple[str, ...]:
         """Does not raise."""

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from .errors import Error, RefusedError
 from .forks import Forked
-from .messages import AgentInfo, AgentPath, EngineName, Outcome, Progress, State, Thinking, Usage
+from .messages import AgentInfo, AgentPath, EngineName, Outcome, Progress, Resources, State, Thinking, Usage
 from .model_text import children_text
 
 ROOT = "root"
@@ -32,6 +32,7 @@ class Role(Struct, frozen=True, omit_defaults=True):
     skills: tuple[str, ...] = ()
     check: str | None = None
     forked: Forked | None = None
+    resources: Resources | None = None
 
 
 class Worktree(Struct, frozen=True):

@@ -19,6 +19,7 @@ from .messages import (
     Numbered,
     Outcome,
     Reply,
+    Resources,
     Streamed,
     Thinking,
     ToolDefinition,
@@ -91,6 +92,15 @@ class Setup(Struct, frozen=True):
     """No agent has changed the files that it starts from."""
 
 
+class Placement(Struct, frozen=True):
+    """How a worker gets its workspace on a cluster."""
+
+    gateway: str
+    """The socket of the window's Ray driver."""
+    key: str
+    resources: Resources
+
+
 # From the actor
 
 
@@ -113,6 +123,7 @@ class Mount(Message, frozen=True, kw_only=True):
     """The window has a cost limit, so each model request needs a `MaySpend` first."""
     journal: Journal
     setup: Setup | None = None
+    placement: Placement | None = None
     check: str | None = None
     changes_model: bool = False
     """`choice` wins over what the history says."""
@@ -219,6 +230,12 @@ class RunEnded(Message, frozen=True):
     output: Any = None
 
 
+class Failed(Message, frozen=True):
+    """The execution cannot go on, whatever its engine is doing."""
+
+    error: Error
+
+
 class OpenDialog(Numbered, frozen=True):
     """The window fills in the dialog's number and path."""
 
@@ -258,6 +275,7 @@ FromWorker = (
     | Pulse
     | RunBegan
     | RunEnded
+    | Failed
     | Checked
     | Denied
     | ErrandDone

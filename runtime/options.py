@@ -1,6 +1,7 @@
 """How a window is opened. Each field is a flag of `callboard serve`."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, get_args
@@ -10,6 +11,19 @@ from ..actors.messages import EngineName
 from ..actors.permissions import ApproveMode
 
 StrPath = str | os.PathLike[str]
+
+
+def host_and_port(cluster: object) -> tuple[str, int]:
+    """Ray takes some other words for an address, and would start a cluster for them."""
+    found = isinstance(cluster, str) and re.fullmatch(
+        r"(?:ray://)?(\w[\w.-]{0,252}|\[[\w:.]+\]):(\d{1,5})", cluster, re.ASCII
+    )
+    if not found or int(found[2]) > 65535:
+        examples = "such as head.example:6379 or ray://head.example:10001"
+        raise RefusedError(
+            "INVALID_ARGUMENT", f"A cluster's address has a host and a port, {examples}, not {cluster!r}."
+        )
+    return found[1].strip("[]"), int(found[2])
 
 
 @dataclass(frozen=True)
@@ -28,6 +42,7 @@ class Options:
     holds_reports: bool = False
     max_cost: float | None = None
     allow: Sequence[str] = ()
+    cluster: str | None = None
 
     def __post_init__(self) -> None:
         if self.approve not in (None, *get_args(ApproveMode)):
@@ -36,6 +51,8 @@ class Options:
             raise RefusedError("INVALID_ARGUMENT", f"max_live is a whole number from 1 up, not {self.max_live!r}.")
         if self.max_cost is not None and not (isinstance(self.max_cost, int | float) and 0 <= self.max_cost < 1e9):
             raise RefusedError("INVALID_ARGUMENT", f"max_cost_usd is a number of dollars, not {self.max_cost!r}.")
+        if self.cluster is not None:
+            host_and_port(self.cluster)
 
     def directory(self) -> str:
         try:
@@ -48,7 +65,7 @@ class Options:
 
     def for_client(self) -> dict[str, Any]:
         """The options that a `Window` takes as they are."""
-        names = ("session", "session_id", "cwd", "model", "approve", "trust", "max_live", "allow")
+        names = ("session", "session_id", "cwd", "model", "approve", "trust", "max_live", "allow", "cluster")
         return {name: getattr(self, name) for name in names} | {"max_cost_usd": self.max_cost}
 
     def flags(self) -> list[str]:

@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pytest
@@ -5,6 +6,9 @@ from hypothesis import settings
 
 from harness.pi import add_pi
 from harness.site import Site
+
+# Ray is started only in the namespaces that scripts/cluster makes.
+collect_ignore = [] if os.environ.get("CALLBOARD_TEST_CLUSTER") else ["cluster"]
 
 # The same examples every time. To explore further: pytest --hypothesis-profile=long
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

@@ -59,6 +59,7 @@ class BaseWindow(Generic[Answered]):
         approve: ApproveMode | None = None,
         trust: bool = False,
         max_live: int | None = None,
+        cluster: str | None = None,
         session_id: str | None = None,
         root_agent: bool = False,
         holds_reports: bool = False,
@@ -102,6 +103,7 @@ class BaseWindow(Generic[Answered]):
             holds_reports=holds_reports,
             max_cost=max_cost_usd,
             allow=allow,
+            cluster=cluster,
         )
         self._launch = Launch(options, variables, log, tuple(each.definition for each in functions), handlers)
         self._created()

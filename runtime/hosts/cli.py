@@ -34,6 +34,7 @@ def window(
     approve: flags.Approve = None,
     trust: flags.Trust = False,
     max_live: flags.MaxLive = None,
+    cluster: flags.Cluster = None,
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
@@ -50,7 +51,9 @@ def window(
     from .terminal.launch import open_window
 
     with flags.refusals_as_exits():
-        open_window(Options(session, None, cwd, model, approve, trust, max_live), latest=latest, pick=pick)
+        open_window(
+            Options(session, None, cwd, model, approve, trust, max_live, cluster=cluster), latest=latest, pick=pick
+        )
 
 
 @app.command()
@@ -64,6 +67,7 @@ def run(
     approve: flags.Approve = None,
     trust: flags.Trust = False,
     max_live: flags.MaxLive = None,
+    cluster: flags.Cluster = None,
     max_cost: flags.MaxCost = None,
     allow: flags.Allow = None,
     stream: Annotated[
@@ -77,7 +81,9 @@ def run(
     from ..options import Options
     from .run import run
 
-    options = Options(session, None, cwd, model, approve, trust, max_live, max_cost=max_cost, allow=allow or ())
+    options = Options(
+        session, None, cwd, model, approve, trust, max_live, cluster=cluster, max_cost=max_cost, allow=allow or ()
+    )
     raise typer.Exit(run(options, prompt, latest=latest, as_json=as_json or stream, stream=stream))
 
 
@@ -90,6 +96,7 @@ def serve(
     approve: flags.Approve = None,
     trust: flags.Trust = False,
     max_live: flags.MaxLive = None,
+    cluster: flags.Cluster = None,
     max_cost: flags.MaxCost = None,
     allow: flags.Allow = None,
     root_agent: Annotated[bool, typer.Option("--root-agent", help="Run the root agent: take `say`.")] = False,
@@ -125,6 +132,7 @@ def serve(
             holds_reports,
             max_cost,
             allow or (),
+            cluster,
         )
     )
 
@@ -137,13 +145,14 @@ def mcp(
     approve: flags.Approve = None,
     trust: flags.Trust = False,
     max_live: flags.MaxLive = None,
+    cluster: flags.Cluster = None,
 ) -> None:
     """Offer subagents to an MCP client. Without --session, they are this directory's own."""
     from ..options import Options
     from .mcp.server import serve
 
     with flags.refusals_as_exits():
-        options = Options(session, None, cwd, model, approve, trust, max_live)
+        options = Options(session, None, cwd, model, approve, trust, max_live, cluster=cluster)
         if session:
             options = replace(options, session=flags.choose_session(session, options.directory(), latest=False))
         serve(options)

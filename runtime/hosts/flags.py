@@ -36,6 +36,9 @@ MaxCost = Annotated[float | None, typer.Option("--max-cost", metavar="USD", min=
 Allow = Annotated[
     list[str] | None, typer.Option("--allow", metavar="RULE", help="Needs no approval, as Bash(make:*). Repeatable.")
 ]
+Cluster = Annotated[
+    str | None, typer.Option("--cluster", metavar="ADDRESS", help="A Ray cluster, for subagents that have resources.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

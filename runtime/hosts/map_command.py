@@ -27,6 +27,7 @@ def map_(
     approve: flags.Approve = None,
     trust: flags.Trust = False,
     max_live: flags.MaxLive = None,
+    cluster: flags.Cluster = None,
     max_cost: flags.MaxCost = None,
     allow: flags.Allow = None,
 ) -> None:
@@ -38,5 +39,7 @@ def map_(
     from .mapping import map_items
 
     with flags.refusals_as_exits():
-        options = Options(session, None, cwd, model, approve, trust, max_live, max_cost=max_cost, allow=allow or ())
+        options = Options(
+            session, None, cwd, model, approve, trust, max_live, cluster=cluster, max_cost=max_cost, allow=allow or ()
+        )
         raise typer.Exit(map_items(options, template, files or [], schema, role, resume=resume))

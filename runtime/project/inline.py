@@ -1,4 +1,4 @@
-"""What a host gives in messages and not in files: a create's own instructions and tools, and its functions."""
+"""What a host gives in messages, not files: a create's own instructions, tools and resources, and its functions."""
 
 import re
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ def with_request(role: Role, request: Create) -> Role:
                 advice = "Name the tool alone, and put the rule in `allow` or `deny`"
                 raise RefusedError("INVALID_ARGUMENT", f"`tools` cannot have the rule {entry!r}. {advice}.")
         role = replace(role, tools=tuple(canonical(split_scope(entry)[0]) for entry in request.tools))
-    return role
+    return replace(role, resources=request.resources or role.resources)
 
 
 def check_functions(functions: Sequence[ToolDefinition]) -> None:

@@ -6,7 +6,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import get_args
 
-from ...actors.messages import Thinking
+import msgspec
+
+from ...actors.messages import Resources, Thinking
 from ...actors.policy import BUILT_IN_TOOLS, DELEGATE, READING_TOOLS, SKILLS, ToolPolicy
 from ...actors.records import Role
 from ..engines.kinds import all_kinds
@@ -32,7 +34,7 @@ _LIMITS_DELEGATION = ("allowedsubagents", "allowedagents", "maxsubagentdepth")
 _SWITCHES = ("readonly", "worktree", "enabled", "disabled", "isolated", "extensions", "skills")
 _KEYS = (
     *("name", "description", "tools", "disallowedtools", "model", "thinking", "maxturns", "engine", "check"),
-    *("permission", "permissionmode", "isolation", "mcpservers"),
+    *("permission", "permissionmode", "isolation", "mcpservers", "resources"),
     *_SWITCHES,
     *_LIMITS_DELEGATION,
     *_CANNOT_HONOUR,
@@ -247,7 +249,18 @@ class _Reader:
             engine=self._choice("engine", tuple(all_kinds())),
             skills=self._skills(),
             check=self._check(),
+            resources=self._resources(),
         )
+
+    def _resources(self) -> Resources | None:
+        """Other programs' roles list documents under this key."""
+        value = self._value("resources")
+        if not (isinstance(value, dict) or re.search(r"(?i)\b([cg]pus?|memory)", str(value))):
+            return None
+        try:
+            return msgspec.convert(value, Resources, strict=False)
+        except msgspec.ValidationError as error:
+            raise ValueError(f"'resources' takes numbers, as in {{cpus: 2, gpus: 0, memory_gb: 4}}: {error}") from None
 
     def _check(self) -> str | None:
         """A command is read as it stands, unless it is quoted or a block."""

@@ -21,7 +21,7 @@ from .text import bad_config, problem_with, read_json_object
 PROJECT_FILES = (".callboard/settings.json", ".pi/subagents/setting.json")
 DEFAULT_MAX_TURNS = 200
 
-_USER_ONLY = ("model", "model_aliases", "context_window", "approve", "allow")
+_USER_ONLY = ("model", "model_aliases", "context_window", "approve", "allow", "cluster")
 Number = TypeVar("Number", int, float)
 
 
@@ -36,6 +36,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     code_mode: bool = False
     sandbox: SandboxExtras = SandboxExtras()
     worktree_setup: str | None = None
+    cluster: Word | None = None
     model: Word | None = None
     model_aliases: dict[str, Word] = {}
     context_window: dict[str, Annotated[int, Meta(ge=1000, le=10**9)]] = {}

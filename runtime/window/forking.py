@@ -28,10 +28,12 @@ def refuse_differences(request: Create, choice: ModelChoice, parents_role: str, 
         raise RefusedError("INVALID_ARGUMENT", f"A fork has its parent's {what}. Leave that out, or do not fork.")
 
 
-def role_of(parent: Mount, tools: tuple[str, ...] | None) -> Role:
+def role_of(parent: Mount, requested: Role) -> Role:
     """It has its parent's tools unless the request names some, but does not delegate by itself."""
-    policy = parent.permissions.policy
+    policy, tools = parent.permissions.policy, requested.tools
     if tools is None and policy.allowed is not None:
         tools = tuple(tool for tool in policy.allowed if tool != DELEGATE)
     shown = parent.forked or forks.Forked(parent.instructions, policy, parent.delegation_tools, parent.output_schema)
-    return Role(forks.ROLE, tools=tools, skills=parent.services.preloaded_skills, forked=shown)
+    return Role(
+        forks.ROLE, tools=tools, skills=parent.services.preloaded_skills, forked=shown, resources=requested.resources
+    )

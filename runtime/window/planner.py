@@ -15,13 +15,17 @@ from ..project.projects import Projects
 from ..store import figures, history
 from ..store.figures import RootFigures
 from ..store.tree import TreeStore
+from ..workers.cluster.clusters import Clusters
 from .default_model import default_model
 from .snapshot import WindowSnapshot
 
 
 class WindowPlanner:
-    def __init__(self, options: Options, store: TreeStore, projects: Projects, notify: Callable[[str], None]) -> None:
+    def __init__(
+        self, options: Options, store: TreeStore, projects: Projects, notify: Callable[[str], None], clusters: Clusters
+    ) -> None:
         self._options, self._store, self._projects, self._notify = options, store, projects, notify
+        self._clusters = clusters
         self._for_turns: WindowSnapshot | None = None
         self._functions: tuple[ToolDefinition, ...] = ()
 
@@ -56,7 +60,9 @@ class WindowPlanner:
 
     def _snapshot(self, directories: tuple[str, ...], projects: Projects | None = None) -> WindowSnapshot:
         projects = projects or self._projects.afresh()
-        return WindowSnapshot(self._options, self._store, projects, self._notify, directories, self._functions)
+        return WindowSnapshot(
+            self._options, self._store, projects, self._notify, directories, self._functions, self._clusters
+        )
 
     def tools(self) -> tuple[ToolDefinition, ...]:
         directory = self._store.directory()

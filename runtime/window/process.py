@@ -28,6 +28,7 @@ from ..store.files import home, write_all
 from ..store.root import Root, new_session_file, open_root
 from ..store.tree import TreeStore
 from ..workers import system
+from ..workers.cluster.clusters import Clusters
 from ..workers.fork_server import ForkServer
 from ..workers.launcher import ProcessLauncher
 from .forecast import forecast
@@ -62,7 +63,9 @@ def serve(options: Options) -> NoReturn:
     projects = Projects(root.home, notify_once, project_folder(options.directory()) if options.trust else None)
     server = _start_fork_server(options, projects, root, directory)
     store.scratch = server.scratch
-    ports = Ports(store, WindowPlanner(options, store, projects, notify_once), ProcessLauncher(server))
+    launcher = ProcessLauncher(server)
+    planner = WindowPlanner(options, store, projects, notify_once, Clusters(launcher, server.scratch))
+    ports = Ports(store, planner, launcher)
     attended = not options.unattended
     supervisor = Supervisor.start(
         ports,

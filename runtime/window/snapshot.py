@@ -12,13 +12,13 @@ from msgspec.structs import replace
 
 from ...actors import briefing, forks, model_tools, resuming
 from ...actors.errors import RefusedError
-from ...actors.messages import Ask, Create, Dialog, ToolDefinition, WorktreeChanges
+from ...actors.messages import Ask, Create, Dialog, Resources, ToolDefinition, WorktreeChanges
 from ...actors.model_text import NOTE_TAG
 from ...actors.permissions import Checkout, Permissions, SandboxExtras
 from ...actors.policy import DELEGATE, ToolPolicy, matches
 from ...actors.ports import Assignment, Caller, Cycle, Errands, Limits, Plan
 from ...actors.records import Record, Role
-from ...actors.worker_messages import ModelChoice, Mount, Services, Setup
+from ...actors.worker_messages import ModelChoice, Mount, Placement, Services, Setup
 from ..engines.kinds import kind_of
 from ..options import Options
 from ..project import inline, models, services
@@ -30,6 +30,7 @@ from ..project.trust import project_folder
 from ..store import history
 from ..store.roles import load_role, role_hash
 from ..store.tree import TreeStore
+from ..workers.cluster.clusters import Clusters
 from ..workspace import worktrees
 from ..workspace.checkpoints.work import changed_paths
 from ..workspace.permissions.judge import Judge
@@ -58,8 +59,9 @@ class WindowSnapshot:
         notify: Callable[[str], None],
         directories: tuple[str, ...],
         functions: tuple[ToolDefinition, ...],
+        clusters: Clusters,
     ) -> None:
-        self._functions = functions
+        self._functions, self._clusters = functions, clusters
         self._options, self._store, self._root, self._notify = options, store, store.root, notify
         self.projects, self._directories = projects, directories
         self.turns_model: str | None = None
@@ -116,7 +118,7 @@ class WindowSnapshot:
         assert parent
         choice = self._choose_model(assignment, request, role)
         forking.refuse_differences(request, choice, caller.role, caller.choice or parent.choice)
-        return forking.role_of(parent, role.tools), choice, conversation
+        return forking.role_of(parent, role), choice, conversation
 
     def plan(self, assignment: Assignment, cycle: Cycle, errands: Errands) -> tuple[Plan, Record]:
         request, caller, basis = assignment.request, assignment.caller, assignment.basis
@@ -161,12 +163,16 @@ class WindowSnapshot:
         )
         if request.check and assignment.by_model and not mount.permissions.policy.permits("bash"):
             raise RefusedError("INVALID_ARGUMENT", "A check is a command, and this role may run none.")
+        if role.resources:
+            mount = replace(mount, placement=self._placement(role.resources, record))
         form = kind_of(record.engine).history
         news = self._store.news(cycle.owners.get(record.id, {}).values()) if record.has_children else None
         plan = Plan(mount, agent, self, self._limits(agent.directories), news, self._approval(assignment, mount))
         if isinstance(basis, Role):
             start = history.header(record.id, self._root.key, choice, mount.directory, form) + inherited
-            plan = evolve(plan, role=role, history_header=start, note=self._fork_note(agent) if inherited else None)
+            plan = evolve(
+                plan, role=role, history_header=start, note=self._fork_note(agent, role) if inherited else None
+            )
             latest_from = len(start) if inherited else 0
         else:
             history.move_to(mount.history, mount.directory, form)
@@ -182,12 +188,22 @@ class WindowSnapshot:
             journal=agent.journal,
         )
 
-    def _fork_note(self, agent: Caller) -> str:
-        return " ".join(filter(None, [forks.NOTE, briefing.AS_SUBAGENT, self._about_worktree(agent)]))
+    def _placement(self, resources: Resources, record: Record) -> Placement:
+        if (kind := kind_of(record.engine)).is_self_contained:
+            problem = f"The {kind.title} engine runs its own tools, so it cannot work on a cluster."
+            raise RefusedError("INVALID_ARGUMENT", f"{problem} Choose the native engine, or leave out `resources`.")
+        if not (address := self._options.cluster or self._settings.cluster):
+            advice = f"Open it with --cluster ADDRESS, or set `cluster` in {self._root.home / 'settings.json'}."
+            raise RefusedError("CLUSTER_UNAVAILABLE", f"It has `resources`, and this window has no cluster. {advice}")
+        return self._clusters.admit(address, resources, _new_tag())
 
-    def _about_worktree(self, agent: Caller) -> str:
+    def _fork_note(self, agent: Caller, role: Role) -> str:
+        return " ".join(filter(None, [forks.NOTE, briefing.AS_SUBAGENT, self._about_worktree(agent, role)]))
+
+    def _about_worktree(self, agent: Caller, role: Role) -> str:
         setup = self.projects.settings(agent.directories[-1]).worktree_setup
-        return briefing.in_worktree(agent.worktree.repository, setup) if agent.worktree else ""
+        on_a_node = role.resources is not None
+        return briefing.in_worktree(agent.worktree.repository, setup, on_a_node=on_a_node) if agent.worktree else ""
 
     def _continued(self, plan: Plan, assignment: Assignment, record: Record, history_end: int) -> Plan:
         if absent := sorted(set(record.functions) - {each.name for each in self._functions}):
@@ -225,6 +241,8 @@ class WindowSnapshot:
     def close_workspace(self, plan: Plan, record: Record, errands: Errands) -> WorktreeChanges | None:
         if record.worktree is None:
             return None
+        if plan.mount.placement:
+            self._clusters.wait_for_end(plan.mount.placement)
         path = self._worktree_path(record)
         try:
             return errands.run(worktrees.close, record.worktree, path, plan.mount.permissions)
@@ -271,7 +289,7 @@ class WindowSnapshot:
         if directory == caller.working_directory:
             directory = own
         self.projects.check_directory(directory, caller)
-        wants_worktree = request.worktree or role.worktree
+        wants_worktree = request.worktree or role.worktree or role.resources
         return Record(
             id=assignment.id,
             name=request.name,
@@ -337,7 +355,7 @@ class WindowSnapshot:
         instructions = [
             role.prompt,
             briefing.AS_SUBAGENT if agent.path else "",
-            self._about_worktree(agent),
+            self._about_worktree(agent, role),
             briefing.how_to_work(permissions, asks_for_approval=not self_contained),
             ""
             if self_contained

@@ -9,12 +9,12 @@ from ...actors.worker_messages import FromWorker, ToWorker
 
 if TYPE_CHECKING:  # multiprocess is a fork of this package, without types
     import multiprocessing as multiprocess
-    from multiprocessing.connection import Connection
+    from multiprocessing.connection import Client, Connection
 else:
     import multiprocess
-    from multiprocess.connection import Connection
+    from multiprocess.connection import Client, Connection
 
-__all__ = ["Connection", "from_worker", "multiprocess", "receive_share", "send_share", "to_worker"]
+__all__ = ["Client", "Connection", "from_worker", "multiprocess", "receive_share", "send_share", "to_worker"]
 
 to_worker: msgspec.json.Decoder[ToWorker] = msgspec.json.Decoder(ToWorker)
 from_worker: msgspec.json.Decoder[FromWorker] = msgspec.json.Decoder(FromWorker)

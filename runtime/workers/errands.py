@@ -5,6 +5,7 @@ import queue
 import threading
 import typing
 from collections.abc import Callable
+from functools import cache
 from typing import Any, ParamSpec, TypeVar
 
 import msgspec
@@ -15,6 +16,7 @@ from ...actors.worker_messages import Errand, ErrandDone, Gone
 
 P = ParamSpec("P")
 T = TypeVar("T")
+_types_of = cache(typing.get_type_hints)
 
 
 class Errands:
@@ -33,7 +35,7 @@ class Errands:
             if self._stopped:
                 raise RefusedError("ABORTED", "it was stopped")
             worker = self._worker = self._launcher.launch(self._lock, heard.put)
-        worker.send(Errand(function.__module__, function.__name__, msgspec.to_builtins(arguments, enc_hook=str)))
+        worker.send(errand_for(function, arguments))
         done = None
         while not isinstance(message := heard.get(), Gone):
             done = message if isinstance(message, ErrandDone) else done
@@ -41,7 +43,7 @@ class Errands:
             raise RefusedError("ABORTED", f"its process {message.cause}")
         if done.error:
             raise RefusedError(done.error.code, done.error.message)
-        result: T = msgspec.convert(done.result, typing.get_type_hints(function)["return"])
+        result: T = result_of(function, done.result)
         return result
 
     def stop(self, *, for_good: bool) -> None:
@@ -55,11 +57,23 @@ def perform(errand: Errand) -> ErrandDone:
     """In the worker."""
     try:
         function = getattr(importlib.import_module(errand.module), errand.function)
-        kinds = (kind for name, kind in typing.get_type_hints(function).items() if name != "return")
-        arguments: list[Any] = [
-            msgspec.convert(value, kind, dec_hook=lambda kind, value: kind(value))
-            for value, kind in zip(errand.arguments, kinds, strict=False)
-        ]
-        return ErrandDone(msgspec.to_builtins(function(*arguments)))
+        return ErrandDone(msgspec.to_builtins(function(*arguments_for(function, errand.arguments))))
     except Exception as failure:
         return ErrandDone(None, error_of(failure))
+
+
+def errand_for(function: Callable[..., object], arguments: tuple[object, ...]) -> Errand:
+    return Errand(function.__module__, function.__name__, msgspec.to_builtins(arguments, enc_hook=str))
+
+
+def arguments_for(function: Callable[..., object], values: list[Any], *, after: int = 0) -> list[Any]:
+    """As the types of its parameters, `after` the first few."""
+    kinds = [kind for name, kind in _types_of(function).items() if name != "return"][after:]
+    return [
+        msgspec.convert(value, kind, dec_hook=lambda kind, value: kind(value))
+        for value, kind in zip(values, kinds, strict=False)
+    ]
+
+
+def result_of(function: Callable[..., object], value: object) -> Any:
+    return msgspec.convert(value, _types_of(function)["return"])

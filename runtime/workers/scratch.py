@@ -1,13 +1,14 @@
-"""The private folder that holds the fork server's socket."""
+"""A private folder that lasts as long as its process: for a window's sockets, or a workspace on a node."""
 
 import os
-import shutil
 import tempfile
 import threading
 from contextlib import suppress
 from pathlib import Path
 
 import portalocker
+
+from ..workspace.removing import remove_tree
 
 _PREFIX = "callboard-window-"
 _LONGEST_TMPDIR = 40
@@ -20,9 +21,9 @@ LATER_MODELS = "models"
 class Scratch:
     """It is locked while its window lives. That keeps temp cleaners off it, and tells later windows when it is left."""
 
-    def __init__(self) -> None:
+    def __init__(self, inside: Path | None = None) -> None:
         short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TMPDIR
-        self.path = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=None if short else "/tmp"))
+        self.path = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=inside or (None if short else "/tmp")))
         self._lock = _lock(self.path)
         self._inner: list[Path] = []
         threading.Thread(target=self._remove_those_left, name="scratch", daemon=True).start()
@@ -42,14 +43,14 @@ class Scratch:
             folder.mkdir(0o700, exist_ok=True)
 
     def remove(self) -> None:
-        shutil.rmtree(self.path, ignore_errors=True)
+        remove_tree(self.path)
 
     def _remove_those_left(self) -> None:
         for folder in self.path.parent.glob(f"{_PREFIX}*"):
             with suppress(OSError, portalocker.LockException):
                 if folder.lstat().st_uid == os.getuid() and os.listdir(folder):  # an empty one may not be locked yet
                     os.close(_lock(folder))
-                    shutil.rmtree(folder)
+                    remove_tree(folder)
 
 
 def _lock(folder: Path) -> int:

@@ -31,6 +31,7 @@ from ..engines.output_tail import OutputTail
 from ..workspace.workspace import Workspace
 from . import tracing
 from .channel import Connection, receive_share, to_worker
+from .cluster.remote import RemoteWorkspace
 from .errands import perform
 
 
@@ -92,11 +93,7 @@ async def _serve(channel: Connection, environment: dict[str, str], rehearses: bo
         os.chdir(mount.directory)
         if trace := tracing.Trace(mount) if tracing.is_on() else None:
             link.traceparent = trace.traceparent
-        workspace = Workspace(
-            mount.directory, mount.permissions, mount.journal, environment, lambda text: send(Notice(text))
-        )
-        workspace.shell.on_output = OutputTail(link)
-        await duties.set_up_worktree(mount, workspace, link)
+        workspace = await _workspace(mount, environment, link)
         engine = kind_of(mount.engine).make(mount, link, workspace, environment, lock)
         send(Mounted(await engine.mount()))
     except Exception as failure:
@@ -116,10 +113,23 @@ async def _serve(channel: Connection, environment: dict[str, str], rehearses: bo
         task.cancel()
     await engine.dispose(outcome)
     await asyncio.wait(tasks, timeout=GRACE_S / 2)  # a check may be ending its command
-    await workspace.shell.close()
+    await workspace.close()
     if trace:
         trace.end(outcome)
     _leave()  # without waiting for threads that a tool may have left
+
+
+async def _workspace(mount: Mount, environment: dict[str, str], link: Link) -> Workspace:
+    if mount.placement:
+        workspace: Workspace = RemoteWorkspace(mount, environment, link)  # which is set up once it has its node
+    else:
+        workspace = Workspace(
+            mount.directory, mount.permissions, mount.journal, environment, lambda text: link.send(Notice(text))
+        )
+    workspace.shell.on_output = OutputTail(link)
+    if not mount.placement:
+        await duties.set_up_worktree(mount, workspace, link)
+    return workspace
 
 
 async def _feed(

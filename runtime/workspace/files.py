@@ -10,13 +10,14 @@ from typing import BinaryIO
 
 from msgspec import Struct
 
+from ..store.files import short_digest
 from . import changing, reading
 from .changing import MAX_CHANGED_BYTES
 from .checkpoints.recorder import Recorder
 from .checkpoints.restoring import version_now
 from .checkpoints.store import Change
 from .directory import Directory, WorkspaceError, explaining
-from .sights import Sight, Sights, digest
+from .sights import Sight, Sights
 from .text import HEAD_BYTES, Replacement, SavedText, encoded, why_not_text
 
 MAX_MEDIA_BYTES = 20 * 2**20
@@ -55,7 +56,7 @@ class Files:
                 return Done(reading.page(file, offset, limit, column).text)
             content = head + file.read(MAX_CHANGED_BYTES)
         page = reading.page(io.BytesIO(content), offset, limit, column)
-        self.sights.send(sight := Sight(name, digest(content), page.start, page.end))
+        self.sights.send(sight := Sight(name, short_digest(content), page.start, page.end))
         return Done(page.text, sight)
 
     def write(self, name: str, content: str) -> Done:

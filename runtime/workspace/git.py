@@ -4,6 +4,7 @@ import os
 import subprocess
 from collections.abc import Iterable
 from pathlib import Path
+from typing import IO, Any
 
 from ...actors.errors import RefusedError
 
@@ -17,20 +18,29 @@ _IDENTITY = {
 
 
 def git_bytes(
-    directory: Path | str, *arguments: str, given: bytes = b"", index: str | None = None, fine: Iterable[int] = (0,)
+    directory: Path | str,
+    *arguments: str,
+    given: bytes | IO[bytes] = b"",
+    into: IO[bytes] | None = None,
+    index: str | None = None,
+    fine: Iterable[int] = (0,),
 ) -> bytes:
     command = ["git", "-C", str(directory), *(word for each in _SETTINGS for word in ("-c", each)), *arguments]
     environment = {name: value for name, value in os.environ.items() if name not in _STEERING} | _IDENTITY
     environment |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "1"} | (
         {"GIT_INDEX_FILE": index} if index else {}
     )
+    streams: dict[str, Any] = {
+        "input" if isinstance(given, bytes) else "stdin": given,
+        "stdout": into or subprocess.PIPE,
+    }
     try:
-        done = subprocess.run(command, input=given, capture_output=True, env=environment, timeout=600)
+        done = subprocess.run(command, **streams, stderr=subprocess.PIPE, env=environment, timeout=600)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise RefusedError("MOUNT_FAILED", f"This needs git, which could not be run: {error}") from None
     if done.returncode not in fine:
         raise RefusedError("MOUNT_FAILED", f"git {arguments[0]} failed: {os.fsdecode(done.stderr).strip()}")
-    return done.stdout
+    return bytes(done.stdout or b"")
 
 
 def git(directory: Path | str, *arguments: str, names: Iterable[str] = (), index: str | None = None) -> str:

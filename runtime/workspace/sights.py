@@ -1,8 +1,8 @@
 """What an agent has seen of each file, so that it overwrites nothing that it has not."""
 
-import hashlib
-
 from msgspec import Struct
+
+from ..store.files import short_digest
 
 
 class Sight(Struct, frozen=True):
@@ -15,11 +15,7 @@ class Sight(Struct, frozen=True):
 
     @classmethod
     def whole(cls, name: str, content: bytes) -> "Sight":
-        return cls(name, digest(content), 0, len(content))
-
-
-def digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:32]
+        return cls(name, short_digest(content), 0, len(content))
 
 
 class Sights:
@@ -46,7 +42,7 @@ class Sights:
         sights = sorted(self._of_latest_content.get(name, ()), key=lambda sight: sight.start)
         if not sights:
             return "you have not read it"
-        if sights[0].digest != digest(content):
+        if sights[0].digest != short_digest(content):
             return "it has changed since you read it"
         reached = 0
         for sight in sights:

@@ -64,7 +64,7 @@ def choose(directory: str, name: str, agent: str) -> Worktree:
         base = git(directory, "rev-parse", "--verify", "HEAD")
     except RefusedError as error:
         message = f"A worktree needs a git repository with a commit, and {directory} is not one ({error.message})"
-        raise RefusedError("INVALID_ARGUMENT", message) from None
+        raise RefusedError("INVALID_ARGUMENT", f"{message}. Run git init there, and commit.") from None
     label = re.sub(r"[^a-z0-9]+", "-", name.lower())[:40].strip("-") or "agent"
     return Worktree(os.path.realpath(repository), f"callboard/{label}-{agent[:8]}", base)
 

@@ -128,7 +128,7 @@ class RiggedWindow(Conversation):
 
         store.begin_cycle = remember_cycle
         projects = Projects(rig.root.home, lambda _: None)
-        self.planner = WindowPlanner(Options(model="fake:model", **options), store, projects, lambda _: None)
+        self.planner = WindowPlanner(Options(model="fake:model", **options), store, projects, lambda _: None, None)
         self.supervisor = Supervisor.start(
             Ports(store, self.planner, self), self._emit, self.exits.append, root_agent=root_agent
         )

@@ -27,9 +27,10 @@ from ....actors.errors import Error, RefusedError, describe, error_of, log_fault
 from ....actors.messages import SCRIPTED_MODEL, Outcome, Usage
 from ....actors.model_text import NOTE_TAG, USERS_COMMAND
 from ....actors.worker_messages import Input, ModelChoice, Mount, Read, RunBegan, SteerAnswer
+from ...workspace import operations
 from ...workspace.commands.shell import MAX_TIMEOUT_S
 from ...workspace.directory import WorkspaceError
-from ...workspace.situation import situation, uncommitted_changes
+from ...workspace.situation import uncommitted_changes
 from ...workspace.workspace import Workspace
 from .. import endings
 from ..engine import Link
@@ -86,7 +87,7 @@ class NativeEngine:
         self._workspace, self._environment = workspace, workspace.shell.variables
         self._for_extensions = LocalWorkspaceBackend(mount.directory, env=self._environment)
         self._meter = Meter(mount, link)
-        self._skills = Skills(mount.services, self._workspace.judge, link)
+        self._skills = Skills(mount.services, workspace, link)
         self._usage, self._counted = RunUsage(), Usage()
         self._circles = Circles()
         self._notes: list[Input] = []
@@ -107,8 +108,7 @@ class NativeEngine:
         network.prepare_environment()
         mount, meter = self._mount, self._meter
         conversation = self._conversation = Conversation(mount.history, self._was_read, meter.saved)
-        for sight in file_tools.sights_in(conversation.messages):
-            self._workspace.files.sights.add(sight)
+        self._workspace.note(operations.saw, list(file_tools.sights_in(conversation.messages)))
         self._model = SteadyModel(self._first_model(), meter, mount.stall_timeout_s)
         self._model.recall(conversation.messages)
         await extensions.load(self._extensions, mount.services.extensions)
@@ -128,7 +128,7 @@ class NativeEngine:
 
     def _situation(self) -> Situation:
         """As it was when the conversation began. What has changed since is a note, which keeps the cached prefix."""
-        conversation, now = self._conversation, situation(self._mount.directory)
+        conversation, now = self._conversation, self._workspace.situation()
         if conversation.latest_situation is None:
             conversation.unsaved_situation = replace(now, changes=uncommitted_changes(self._mount.directory))
         elif now != replace(conversation.latest_situation, changes=None):
@@ -332,7 +332,7 @@ class NativeEngine:
 
     async def _before_request(self, messages: list[ModelMessage]) -> None:
         await self._meter.begin_turn()
-        self._workspace.files.sights.arrived()
+        self._workspace.note(operations.results_arrived)
         if self._meter.over_budget:
             self._note(briefing.LAST_REQUEST)
         elif self._circles.is_closed_by(messages):
@@ -344,6 +344,7 @@ class NativeEngine:
         self._conversation.save_requests(messages, to_be_sent=True)
         while self._notes:
             self._link.send(Read(self._notes.pop().number))
+        await self._workspace.until_ready(self._meter.doing)  # with its task saved, so that it can be asked to go on
 
     def _note(self, text: str) -> None:
         self._notes.append(Input(0, "note", text))

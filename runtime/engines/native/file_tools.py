@@ -1,6 +1,5 @@
 """The file tools and searches, as a model sees them. The guard has resolved each `path` by the time they run."""
 
-import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Annotated, Any
@@ -12,6 +11,7 @@ from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.messages import ModelMessage, ToolReturnPart
 
 from ....actors.codec import encodable
+from ...workspace import operations
 from ...workspace.files import Done
 from ...workspace.reading import MAX_LINES
 from ...workspace.sights import Sight
@@ -33,7 +33,7 @@ async def read(
         limit: The most lines to show.
         column: The byte of that first line to start at, for a very long line.
     """
-    return _result(await asyncio.to_thread(ctx.deps.files.read, path, offset or 1, limit, column))
+    return _result(await ctx.deps.do(operations.read, path, offset or 1, limit, column))
 
 
 async def write(ctx: RunContext[Workspace], path: str, content: str) -> Any:
@@ -43,7 +43,7 @@ async def write(ctx: RunContext[Workspace], path: str, content: str) -> Any:
         path: The file, from your directory.
         content: All of its text.
     """
-    return _result(await asyncio.to_thread(ctx.deps.files.write, path, content))
+    return _result(await ctx.deps.do(operations.write, path, content))
 
 
 async def edit(
@@ -65,7 +65,7 @@ async def edit(
         replacements = [Replacement(old_text, new_text)]
     elif not replacements or old_text or new_text:
         raise ToolFailed("Give either old_text and new_text, or replacements.")
-    return _result(await asyncio.to_thread(ctx.deps.files.edit, path, replacements))
+    return _result(await ctx.deps.do(operations.edit, path, replacements))
 
 
 async def ls(ctx: RunContext[Workspace], path: str = ".") -> str:
@@ -74,7 +74,7 @@ async def ls(ctx: RunContext[Workspace], path: str = ".") -> str:
     Args:
         path: The folder, from your directory.
     """
-    return await asyncio.to_thread(ctx.deps.files.ls, path)
+    return await ctx.deps.do(operations.ls, path)
 
 
 async def find(ctx: RunContext[Workspace], pattern: str = "*", path: str = ".", include_ignored: bool = False) -> str:
@@ -85,7 +85,7 @@ async def find(ctx: RunContext[Workspace], pattern: str = "*", path: str = ".", 
         path: The folder to look in.
         include_ignored: Whether to look at what git ignores too.
     """
-    return await asyncio.to_thread(ctx.deps.search(path, pattern, with_ignored=include_ignored).find)
+    return await ctx.deps.do(operations.find, path, pattern, include_ignored)
 
 
 async def grep(
@@ -109,8 +109,7 @@ async def grep(
         context: Lines to show around each match.
         include_ignored: Whether to search what git ignores too.
     """
-    search = ctx.deps.search(path, glob, with_ignored=include_ignored)
-    return await asyncio.to_thread(search.grep, pattern, ignore_case=ignore_case, literal=literal, context=context)
+    return await ctx.deps.do(operations.grep, path, glob, include_ignored, pattern, ignore_case, literal, context)
 
 
 TOOLS = (Tool(read), Tool(write, sequential=True), Tool(edit, sequential=True), Tool(ls), Tool(find), Tool(grep))

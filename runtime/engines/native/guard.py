@@ -15,6 +15,7 @@ from ....actors.codec import encodable
 from ....actors.errors import describe
 from ....actors.model_text import MAX_RESULT_CHARS, shortened
 from ....actors.policy import BUILT_IN_TOOLS, DELEGATE, SKILL_TOOLS, SKILLS, ToolPolicy
+from ...workspace import operations
 from ...workspace.directory import WorkspaceError
 from ...workspace.permissions.judge import Verdict
 from ...workspace.workspace import Workspace
@@ -75,12 +76,14 @@ class Guard(AbstractCapability[Workspace]):
             refusal = Verdict("deny", f"a fork may not use {name}")
         if tool == "bash" and not refusal:
             verdict, args = await _judge_command(ctx.deps, args)
+        elif tool in BUILT_IN_TOOLS and not refusal:
+            verdict = await ctx.deps.do(operations.judge_file_call, tool, args.get("path"))
         else:
             verdict = refusal or judge.call(*_as_rules_name_it(tool, args), shown_as=name)
         if verdict.name:
             args = args | {"path": verdict.name}
         if verdict.effect != "allow" and (
-            why := await refusal_of(verdict, _title(tool, args), ctx.deps.directory.top, self.link)
+            why := await refusal_of(verdict, _title(tool, args), ctx.deps.place, self.link)
         ):
             raise ToolFailed(encodable(why))
         return args
@@ -89,7 +92,7 @@ class Guard(AbstractCapability[Workspace]):
         self, ctx: RunContext[Workspace], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any, result: Any
     ) -> Any:
         if "run_code" in self.already_judged:  # the model's program has the result at once
-            ctx.deps.files.sights.arrived()
+            ctx.deps.note(operations.results_arrived)
         return _bounded(result)
 
     async def on_tool_execute_error(
@@ -101,13 +104,10 @@ class Guard(AbstractCapability[Workspace]):
 
 async def _judge_command(workspace: Workspace, args: dict[str, Any]) -> tuple[Verdict, dict[str, Any]]:
     """The tool leaves the sandbox exactly when the arguments that this returns say so."""
-    reason, command = args.get("outside_sandbox"), args["command"]
-    if str(reason).lower() in ("none", "null", "false", ""):  # models fill in what they do not want
-        confined = await workspace.shell.can_confine()
-        return workspace.judge.command(command, confined=confined), args | {"outside_sandbox": not confined}
-    if workspace.judge.approve != "auto":
-        return workspace.judge.command(command, confined=False), args
-    return workspace.judge.leaving_sandbox(command, str(reason)), args
+    reason = str(args.get("outside_sandbox"))
+    is_meant = reason.lower() not in ("none", "null", "false", "")  # models fill in what they do not want
+    verdict, confined = await workspace.do(operations.judge_command, args["command"], reason if is_meant else None)
+    return verdict, args | {"outside_sandbox": not confined}
 
 
 def _bounded(result: Any) -> Any:
@@ -129,7 +129,7 @@ def _as_rules_name_it(tool: str, args: dict[str, Any]) -> tuple[str, str | None]
         return tool, str(args.get("agent_type") or "general").strip()
     if tool in SKILL_TOOLS:
         return SKILLS, str(args.get("skill") or args.get("id")).removeprefix(skills.ID_PREFIX)
-    return tool, args.get("path") if tool in BUILT_IN_TOOLS else None
+    return tool, None
 
 
 def _title(tool: str, args: dict[str, Any]) -> str:

@@ -13,7 +13,8 @@ from pydantic_ai.exceptions import ToolFailed
 from ....actors.messages import Notice
 from ....actors.policy import SKILL_TOOLS
 from ....actors.worker_messages import Services, Skill
-from ...workspace.permissions.judge import Judge
+from ...workspace import operations
+from ...workspace.workspace import Workspace
 from ..engine import Link
 
 _LOAD, _LOAD_BESIDE_EXTENSIONS, _READ = SKILL_TOOLS
@@ -23,8 +24,8 @@ _COMMAND = re.compile(r"/(?:skill:)?(\S+)\s*(.*)", re.DOTALL)
 
 
 class Skills:
-    def __init__(self, services: Services, judge: Judge, link: Link) -> None:
-        self._services, self._judge, self._link = services, judge, link
+    def __init__(self, services: Services, workspace: Workspace, link: Link) -> None:
+        self._services, self._workspace, self._link = services, workspace, link
         self._by_name = {skill.name: skill for skill in services.skills}
         self._offered = {name: skill for name, skill in self._by_name.items() if skill.for_model}
 
@@ -55,7 +56,7 @@ class Skills:
     def _loaded(self, skill: Skill, arguments: str | None = None) -> str:
         from pydantic_ai_harness.skills import SkillDefinition  # slow to import
 
-        self._judge.restrict(skill.rules)
+        self._workspace.note(operations.restrict, skill.rules)
         if skill.not_honoured:
             self._link.send(Notice(f"{skill.path}: Callboard does not honour {', '.join(skill.not_honoured)}."))
         definition = SkillDefinition(
@@ -92,7 +93,7 @@ class Skills:
         file = (folder / path).resolve()
         if not (file.is_relative_to(folder) and file.is_file()):
             raise ToolFailed(f"The skill has no file {path!r}.")
-        if obstacle := self._judge.obstacle_to_reading(str(file)):
+        if obstacle := self._workspace.judge.obstacle_to_reading(str(file)):
             raise ToolFailed(f"Not read, because {obstacle}.")
         text, end = file.read_text(encoding="utf-8-sig"), offset + _PAGE_CHARS
         return text[offset:end] + (f"\n[There is more, from offset {end}.]" if len(text) > end else "")

@@ -9,6 +9,7 @@ from pydantic_ai.exceptions import ToolFailed
 
 from ....actors.messages import ToolDefinition
 from ....actors.model_text import MAX_RESULT_CHARS, shortened
+from ...workspace import operations
 from ...workspace.commands.shell import DEFAULT_TIMEOUT_S, MAX_TIMEOUT_S
 from ...workspace.workspace import Workspace
 from ..engine import Link
@@ -28,7 +29,7 @@ async def bash(
         timeout: Seconds after which it is ended.
         outside_sandbox: Why it must run outside the sandbox, as to install packages or to commit. That needs approval.
     """
-    return (await ctx.deps.shell.run(command, timeout, confined=not outside_sandbox)).text
+    return (await ctx.deps.do(operations.run, command, timeout, not outside_sandbox)).text
 
 
 BASH = Tool(bash, sequential=True)

@@ -107,7 +107,7 @@ class View:
             showing = self._showing(path)
             self.arguments += ["--symlink", os.readlink(path), path] if os.path.islink(path) else showing
         main = permissions.worktree.repository if permissions.worktree else None
-        if main and not any(is_within(each, main) for each in (self._home, "/tmp", "/usr/bin")):
+        if main and os.path.isdir(main) and not any(is_within(each, main) for each in (self._home, "/tmp", "/usr/bin")):
             self.arguments += ["--tmpfs", main]
         else:
             main = None
@@ -116,7 +116,7 @@ class View:
                 self.arguments += self._showing(path)
         self._show_repository()
         for path in permissions.sandbox.writable:
-            self.arguments += ["--bind-try", path, path]
+            self.arguments += ["--dev-bind-try" if is_within(path, "/dev") else "--bind-try", path, path]
             self._visible.append(path)
         if main and permissions.worktree:
             self._stand_in_for(main, permissions.worktree.path)

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 
+from msgspec.structs import replace
 from wcmatch import glob
 
 from ....actors.permissions import Rule
@@ -14,7 +15,7 @@ _FLAGS = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE
 def compiled(rule: Rule, folders: Iterable[str]) -> re.Pattern[str]:
     """`folders` are what a relative pattern starts from. Where spellings differ, a restriction takes the wider one."""
     assert rule.scope is not None
-    scope, restricts = re.sub(r"^\$(HOME\b|\{HOME\})", "~", rule.scope), rule.effect != "allow"
+    scope, restricts = _with_tilde(rule.scope), rule.effect != "allow"
     anchored: list[tuple[str, str]]
     if scope.startswith("~"):
         user, _, rest = scope.partition("/")
@@ -29,6 +30,18 @@ def compiled(rule: Rule, folders: Iterable[str]) -> re.Pattern[str]:
     patterns = [pattern for folder, rest in anchored for pattern in _patterns(folder, rest, restricts=restricts)]
     flags = _FLAGS | (glob.IGNORECASE if restricts else 0)
     return re.compile("|".join(f"(?:{each})" for each in glob.translate(patterns, flags=flags, limit=0)[0]) or "(?!)")
+
+
+def _with_tilde(scope: str) -> str:
+    return re.sub(r"^\$(HOME\b|\{HOME\})", "~", scope)
+
+
+def for_another_machine(rule: Rule) -> list[Rule]:
+    """There, a rule about the home folder is about this machine's too."""
+    if rule.tool == "bash" or not (scope := _with_tilde(rule.scope or "")).startswith("~"):
+        return [rule]
+    user, _, rest = scope.partition("/")
+    return [rule, replace(rule, scope=f"/{glob.escape(os.path.realpath(os.path.expanduser(user)))}/{rest}")]
 
 
 def _patterns(folder: str, rest: str, *, restricts: bool) -> Iterable[str]:

@@ -1,0 +1,1 @@
+"""Workspaces on the nodes of a Ray cluster. Only the gateway and the nodes import Ray."""

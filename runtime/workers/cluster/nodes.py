@@ -1,0 +1,124 @@
+"""Connecting to a cluster, and finding which of its nodes could hold a workspace."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Any
+
+import psutil
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from ....actors.errors import RefusedError, describe
+from ....actors.messages import Resources
+from .build import SAME_EVERYWHERE, build
+
+_GIB = 2**30
+_PROBE_PATIENCE_S = 20.0
+_LISTED_FOR_S = 2.0
+
+
+def connect(address: str) -> "Nodes":
+    if not address.startswith("ray://") and not any(p.info["name"] == "raylet" for p in psutil.process_iter(["name"])):
+        raise _unavailable(
+            f"{address} can be used only from one of the cluster's nodes. Join it with "
+            f"`ray start --address={address} --num-cpus=0`, or give its client address, such as "
+            f"ray://{address.rpartition(':')[0]}:10001."
+        )
+    try:
+        ray.init(address, log_to_driver=False)
+    except Exception as failure:
+        raise _unavailable(f"The cluster at {address} {_explained(failure)}") from None
+    return Nodes()
+
+
+def _explained(failure: Exception) -> str:
+    text = " ".join(describe(failure).split())
+    if "authenticat" in text.lower():
+        return "needs its token, and this window's is wrong or missing. Set RAY_AUTH_MODE=token and RAY_AUTH_TOKEN."
+    if "mismatch" in text.lower() or "incompatible" in text.lower():
+        return f"has other versions. Install the same Ray and Python here and on every node. {text[-400:]}"
+    return f"refused the connection. Check that this is a Ray head's address. {text[-400:]}"
+
+
+def _unavailable(message: str) -> RefusedError:
+    return RefusedError("CLUSTER_UNAVAILABLE", message)
+
+
+def in_words(resources: Resources) -> str:
+    return f"cpus {resources.cpus:g}, gpus {resources.gpus:g}, memory_gb {resources.memory_gb:.3g}"
+
+
+def _totals(node: dict[str, Any]) -> Resources:
+    has = node["Resources"]
+    return Resources(has.get("CPU", 0), has.get("GPU", 0), has.get("memory", 0) / _GIB)
+
+
+def _probe() -> Callable[[], str]:
+    def describe_node() -> str:
+        """An inner function is sent by value, so it runs where Callboard is missing too."""
+        import importlib
+        import shutil
+
+        try:
+            found = importlib.import_module("callboard.runtime.workers.cluster.build").build()
+        except ImportError:
+            return "no Callboard that can join a cluster"
+        return f"Callboard {found}" if shutil.which("git") else "no git"
+
+    return describe_node
+
+
+class Nodes:
+    def __init__(self) -> None:
+        self._probe = ray.remote(num_cpus=0, max_calls=1, max_retries=0)(_probe())
+        self._probes: dict[str, asyncio.Task[str | None]] = {}
+        self._unfit: set[str] = set()
+        self._listing: tuple[float, asyncio.Task[list[dict[str, Any]]]] | None = None
+
+    def options(self, resources: Resources) -> dict[str, Any]:
+        """For an actor that has these resources."""
+        options = {"num_cpus": resources.cpus, "num_gpus": resources.gpus, "memory": int(resources.memory_gb * _GIB)}
+        avoiding = {"label_selector": {"ray.io/node-id": f"!in({','.join(self._unfit)})"}} if self._unfit else {}
+        return options | avoiding
+
+    async def refuse_unless_any_could_hold(self, wanted: Resources) -> None:
+        if self._listing is None or time.monotonic() > self._listing[0] + _LISTED_FOR_S:
+            self._listing = time.monotonic(), asyncio.create_task(asyncio.to_thread(ray.nodes))
+        alive = [(node, _totals(node)) for node in await asyncio.shield(self._listing[1]) if node["Alive"]]
+        large_enough = [
+            node
+            for node, has in alive
+            if has.cpus >= wanted.cpus and has.gpus >= wanted.gpus and has.memory_gb >= wanted.memory_gb
+        ]
+        if not large_enough:
+            sizes = "; ".join(sorted({in_words(has) for _, has in alive})[:10])
+            message = f"No node has {in_words(wanted)}. Ask for less, or add such a node. The nodes have: {sizes}."
+            raise _unavailable(message)
+        problems = await asyncio.gather(*map(self._problem_with, large_enough))
+        if all(problems):
+            raise _unavailable(f"No node that is large enough can be used. {problems[0]}")
+
+    async def _problem_with(self, node: dict[str, Any]) -> str | None:
+        """A node that is fit is asked once. One that is not is asked again, since it may have been mended."""
+        if (key := node["NodeID"]) not in self._probes:
+            self._probes[key] = asyncio.create_task(self._ask(node))
+        if problem := await asyncio.shield(self._probes[key]):
+            self._probes.pop(key, None)
+            self._unfit.add(key)
+        else:
+            self._unfit.discard(key)
+        return problem
+
+    async def _ask(self, node: dict[str, Any]) -> str | None:
+        name, there = node["NodeManagerAddress"], NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+        try:
+            async with asyncio.timeout(_PROBE_PATIENCE_S):
+                found = await (await asyncio.to_thread(self._probe.options(scheduling_strategy=there).remote))
+        except Exception as failure:
+            return f"The node {name} does not answer ({describe(failure)[:200]}). Check it with ray status."
+        if found == f"Callboard {build()}":
+            return None
+        if found == "no git":
+            return f"The node {name} has no git. Install it there."
+        return f"The node {name} has {found}, and this window has {build()}. {SAME_EVERYWHERE}"

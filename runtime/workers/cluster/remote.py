@@ -1,0 +1,223 @@
+"""A workspace whose operations are done on a node. Each change is at home before the model hears of it."""
+
+import asyncio
+import os
+import socket
+import tempfile
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace as evolve
+from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from ....actors.briefing import Situation
+from ....actors.errors import Error
+from ....actors.lifecycle import GRACE_S
+from ....actors.messages import WAITING_FOR_A_NODE, Notice
+from ....actors.worker_messages import Failed, Mount
+from ...engines import duties
+from ...engines.engine import Link
+from ...store.files import short_digest
+from ...workspace import operations, shipping
+from ...workspace.checkpoints.store import Change
+from ...workspace.commands.shell import Ran
+from ...workspace.directory import WorkspaceError
+from ...workspace.mirror import Mirror
+from ...workspace.permissions.path_patterns import for_another_machine
+from ...workspace.workspace import Workspace
+from ..errands import errand_for, result_of
+from .build import build
+from .wire import (
+    Begin,
+    Calls,
+    CheckOut,
+    FromGateway,
+    FromNode,
+    Line,
+    Outcome,
+    Over,
+    PieceOfPack,
+    Place,
+    Placed,
+    Reply,
+    Step,
+    ToNode,
+    exactly,
+    from_exactly,
+)
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_PIECE_BYTES = 2**20
+_MOST_NOTES = 10
+
+
+class RemoteWorkspace(Workspace):
+    """If the node is lost, the execution is ended. The call under way gets no result, so no model repeats it."""
+
+    _line: Line
+    _mirror: Mirror
+
+    def __init__(self, mount: Mount, variables: Mapping[str, str], link: Link) -> None:
+        super().__init__(
+            mount.directory, mount.permissions, mount.journal, variables, lambda text: link.send(Notice(text))
+        )
+        self._mount, self._link = mount, link
+        self._heard: asyncio.Queue[Placed | FromNode] = asyncio.Queue()
+        self._lost: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._one_at_a_time = asyncio.Lock()
+        self._notes: Calls = []
+        self._unsent: list[Change] = []
+        self._is_open = False
+
+    def situation(self) -> Situation:
+        directory = "one on a node of a cluster, and perhaps another for each task, so use relative paths"
+        return replace(super().situation(), system="that node's", directory=directory)
+
+    async def until_ready(self, show: Callable[[str], None]) -> None:
+        if self._is_open:
+            return
+        assert self._mount.placement
+        show(WAITING_FOR_A_NODE)
+        try:
+            self._line = Line(*await asyncio.open_unix_connection(self._mount.placement.gateway))
+            await self._line.send(Place(self._mount.placement))
+        except OSError:
+            await self._fail(_NO_GATEWAY)
+        self._listening = asyncio.create_task(self._listen())
+        placed = await self._heard.get()
+        assert isinstance(placed, Placed)
+        show(f"sending its files to {placed.node}")
+        self.place = f"{placed.node}:{await self._send_files(self._mount.placement.resources.gpus > 0)}"
+        self._is_open = True
+        await duties.set_up_worktree(self._mount, self, self._link)
+        show("thinking")
+
+    async def _send_files(self, has_gpus: bool) -> str:
+        mount, permissions = self._mount, self.permissions
+        assert permissions.worktree
+        scans = bool(mount.services.mcp_servers or mount.services.extensions)  # which work at home, unrecorded
+        mirror = self._mirror = await asyncio.to_thread(
+            Mirror, self.directory.top, permissions, mount.journal, is_home=True, scans=scans
+        )
+        shipment, self._unsent = await asyncio.to_thread(shipping.shipment_of, mirror)
+        repository = short_digest(exactly([socket.gethostname(), os.getuid(), permissions.worktree.repository]))
+        they_have = await self._result_of(Begin(build(), repository, shipment))
+        if shipment.commit not in they_have:
+            with tempfile.TemporaryFile(dir=permissions.home) as pack:
+                await asyncio.to_thread(shipping.write_pack, mirror.top, shipment.commit, they_have, pack)
+                pack.seek(0)
+                while piece := pack.read(_PIECE_BYTES):
+                    await self._request(PieceOfPack(piece))
+        rules = tuple(each for rule in permissions.rules for each in for_another_machine(rule))
+        inside = os.path.relpath(self.directory.top, mirror.top)
+        return str(await self._result_of(CheckOut(inside, replace(permissions, rules=rules), has_gpus)))
+
+    # Operations
+
+    def note(
+        self, operation: Callable[Concatenate[Workspace, P], None], *arguments: P.args, **options: P.kwargs
+    ) -> None:
+        super().note(operation, *arguments, **options)
+        self._notes.append(errand_for(operation, arguments))
+
+    async def do(
+        self, operation: Callable[Concatenate[Workspace, P], Awaitable[T]], *arguments: P.args, **_: P.kwargs
+    ) -> T:
+        interrupt = asyncio.Event()
+        exchange = asyncio.create_task(self._exchange(operation, arguments, interrupt))
+        try:
+            outcome, notes = await asyncio.shield(exchange)
+        except asyncio.CancelledError:  # what it has changed so far must still come home
+            interrupt.set()
+            await self._give_time_to(exchange)
+            raise
+        if outcome.problem is not None:
+            raise WorkspaceError(outcome.problem)
+        result: T = result_of(operation, outcome.result)
+        if isinstance(result, Ran):
+            return evolve(result, text="\n".join([result.text, *(f"[{note}]" for note in notes)]))
+        return result
+
+    async def _exchange(
+        self, operation: Callable[..., object], arguments: tuple[object, ...], interrupt: asyncio.Event
+    ) -> tuple[Outcome, list[str]]:
+        async with self._one_at_a_time:
+            if interrupt.is_set():
+                return Outcome(), []
+            try:
+                reply, notes = await self._begin(operation, arguments), []
+                while True:
+                    if reply.output:
+                        self.shell.on_output(reply.output)
+                    if reply.parcel:
+                        notes += await asyncio.to_thread(self._mirror.unpack, reply.parcel)
+                    if reply.outcome:
+                        break
+                    reply = await self._request(Step(interrupt=interrupt.is_set()))
+            except (WorkspaceError, OSError) as error:
+                await self._fail(Error("STORE_ERROR", f"Its worktree at home could not be kept in step. {error}"))
+        outcome = from_exactly(reply.outcome, Outcome)
+        self.shell.on_output(None)
+        self.shell.interrupted = outcome.interrupted_output
+        notes[_MOST_NOTES:] = [f"There are {len(notes) - _MOST_NOTES:,} more such files."] * (len(notes) > _MOST_NOTES)
+        for text in (*outcome.notices, *notes):
+            self._link.send(Notice(text))
+        return outcome, notes
+
+    async def _begin(self, operation: Callable[..., object], arguments: tuple[object, ...]) -> Reply:
+        """What others have changed at home, such as its own subagents, goes first."""
+        calls, self._notes = exactly([*self._notes, errand_for(operation, arguments)]), []
+        news, self._unsent = self._unsent + self._mirror.news(), []
+        for parcel in self._mirror.pack(news):
+            if parcel.changes is None:
+                await self._request(Step(parcel))
+        return await self._request(Step(parcel if parcel.changes else None, calls))
+
+    async def close(self) -> None:
+        if self._is_open and not self._lost.done():
+            await self._give_time_to(asyncio.create_task(self._exchange(operations.close, (), asyncio.Event())))
+
+    async def _give_time_to(self, exchange: "asyncio.Task[Any]") -> None:
+        await asyncio.wait([exchange, self._lost], timeout=GRACE_S, return_when=asyncio.FIRST_COMPLETED)
+
+    # The line to the gateway
+
+    async def _result_of(self, request: ToNode) -> Any:
+        outcome = (await self._request(request)).outcome
+        assert outcome
+        return from_exactly(outcome, Outcome).result
+
+    async def _request(self, request: ToNode) -> Reply:
+        with suppress(OSError):  # for the listener to report
+            await self._line.send(request)
+        answer = await self._heard.get()
+        assert isinstance(answer, FromNode)
+        if (reply := msgspec.msgpack.decode(answer.reply, type=Reply)).failure:
+            await self._fail(Error("NODE_LOST", f"Its workspace on the node failed. {reply.failure}"))
+        return reply
+
+    async def _listen(self) -> None:
+        error = None
+        with suppress(OSError, EOFError):
+            while not isinstance(message := await self._line.receive(FromGateway), Over):
+                self._heard.put_nowait(message)
+            error = message.error
+        await self._fail(error or _NO_GATEWAY)
+
+    async def _fail(self, error: Error) -> NoReturn:
+        """Waits to be cancelled."""
+        if not self._lost.done():
+            self._lost.set_result(None)
+            self._link.send(Failed(error))
+        while True:
+            await asyncio.Event().wait()
+
+
+_NO_GATEWAY = Error(
+    "NODE_LOST",
+    "The connection to the cluster was lost. Its changes up to its last finished call are kept, so ask it to go on.",
+)

@@ -1,0 +1,238 @@
+"""What a subagent can do from a node."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import toolz
+
+from callboard.actors import Create, Resources
+from callboard.runtime import Window
+from harness.cluster import ADDRESS, CLIENT_ADDRESS, CPUS
+from harness.model import Hold, Use
+from harness.site import commit_all, ending, eventually, write
+
+ONE = {"cpus": 1}
+DONE = ("completed", None)
+KEY = "-----BEGIN PRIVATE KEY-----\nMIIEvQIBADANBgkqhkiG9w0BAQEFAASC\n"
+
+
+def bash(command, **arguments):
+    return Use("bash", command=command, **arguments)
+
+
+def places(window, name):
+    shown = (each["activity"] for each in window.all("progress") if each["path"] == [name])
+    return [activity.split()[-1] for activity in shown if activity.startswith("sending its files to")]
+
+
+def test_many_subagents_change_and_test_a_real_project_and_their_work_merges(site, cluster):
+    shutil.copytree(Path(toolz.__file__).parent, site.project / "toolz", ignore=shutil.ignore_patterns("__pycache__"))
+    slots = [f"# slot {number}.\n" for number in range(int(os.environ["CALLBOARD_TEST_SUBAGENTS"]))]
+    with open(site.project / "toolz/recipes.py", "a") as recipes:
+        recipes.write("\n\n\n\n".join(["", *slots]))
+    commit_all(site)
+    tests = "python -m pytest -q toolz/tests/test_recipes.py toolz/tests/test_itertoolz.py toolz/tests/test_added_*"
+    window, tasks = site.open("--cluster", ADDRESS, "--max-live", 64), {}
+    for number, slot in enumerate(slots):
+        test = f"from toolz.recipes import added_{number}\ndef test_it():\n    assert added_{number}() == {number}\n"
+        tasks[f"child {number}"] = task = site.script(
+            Use(
+                "edit", path="toolz/recipes.py", old_text=slot, new_text=f"def added_{number}():\n    return {number}\n"
+            ),
+            Use("write", path=f"toolz/tests/test_added_{number}.py", content=test),
+            bash(tests),
+            "done",
+        )
+        window.start(task, f"child {number}", resources=ONE)
+    assert [ending(window.report(name)) for name in tasks] == [DONE] * len(tasks)
+    assert all(
+        " passed" in task.last.results[-1] and "exit code" not in task.last.results[-1] for task in tasks.values()
+    )
+    for node in cluster.nodes:  # the model is asked only while its subagent has a node
+        spans = [(t.requests[0].at, t.last.at) for name, t in tasks.items() if places(window, name) == [node.address]]
+        assert max(sum(start <= at <= end for start, end in spans) for at, _ in spans) == CPUS
+    assert [window.ask("merge", name=name)["type"] for name in tasks] == ["merged"] * len(tasks)
+    at_home = subprocess.run(
+        "python -m pytest -q toolz/tests/test_added_*", shell=True, cwd=site.project, capture_output=True, text=True
+    )
+    assert f"{len(tasks)} passed" in at_home.stdout
+    assert not cluster.workspace_processes()
+    assert not [path for node in cluster.nodes for path in node.folder.glob("user/.callboard/cluster/work/*")]
+
+
+def test_changes_come_home_after_each_call_and_can_be_reviewed(site, window):
+    site.file("uncommitted.txt", "the user's\n")
+    site.file("folder/gone.txt", "")
+    hold, odd = Hold(), r"$'caf\xe9'"
+    task = site.script(
+        Use("write", path="shared.txt", content="unread"),
+        Use("read", path="shared.txt"),
+        Use("write", path="shared.txt", content="changed\n"),
+        bash(f"cat unc*; rm -r folder; ln -s shared.txt link; echo x | tee run.sh out.log {odd}; chmod +x run.sh"),
+        [Use("ls"), Use("grep", pattern="changed"), Use("find", pattern="*.sh"), Use("read", path="/etc/passwd")],
+        hold,
+    )
+    name = window.start(task, resources=ONE, check="test -x run.sh")
+    hold.reached()
+    (home,) = (site.home / "worktrees").glob("*/*/")
+    assert (home / "link").read_text() == "changed\n" and os.access(home / "run.sh", os.X_OK)
+    assert (home / "out.log").exists() and (home / "caf\udce9").exists() and not (home / "folder").exists()
+    unread, _, _, printed, listed, matched, found, outside = task.last.results
+    assert "you have not read it" in unread and "the user's" in printed and "caf" in listed
+    assert "shared.txt:1:changed" in matched and found == "run.sh" and "outside your directory" in outside
+    hold.release()
+    assert ending(window.report(name)) == DONE and "+changed" in window.ask("diff", name=name)["text"]
+    assert (site.project / "shared.txt").read_text() == "original\n"
+    assert window.ask("merge", name=name)["type"] == "merged" and (site.project / "link").read_text() == "changed\n"
+
+
+def test_a_later_ask_goes_on_on_another_node(site, window):
+    whole = {"cpus": CPUS}
+    name = window.finish(site.script(bash("echo one | tee new.txt kept.log"), "done"), resources=whole)["name"]
+    holds = [Hold(), Hold()]
+    others = [window.start(site.script(hold), resources=whole) for hold in holds]
+    for hold in holds:
+        hold.reached()
+    later = site.script(bash("cat new.txt kept.log; echo two >> new.txt"), "done")
+    window.start(later, name, "ask")
+    eventually(lambda: window.agents()[name]["activity"] == "waiting for room on the cluster")
+    next(
+        hold for hold, other in zip(holds, others, strict=True) if places(window, other) != places(window, name)
+    ).release()
+    report = window.report(name)
+    assert len(set(places(window, name))) == 2 and later.last.results[-1] == "one\none"
+    assert Path(report["worktree"]["path"], "new.txt").read_text() == "one\ntwo\n" and not window.notices()
+
+
+def test_waiting_for_room_is_no_stall_and_can_be_stopped(site, window):
+    site.settings(stall_timeout_s=3)
+    gpu = site.role("resources: {gpus: 1, memory_gb: 0.5}")
+    first = site.script(bash("echo $CUDA_VISIBLE_DEVICES; sleep 8"), "done")
+    window.start(first, "first", role=gpu)
+    eventually(lambda: first.requests)
+    for name in ("stopped", "patient"):
+        window.start(site.script(f"{name} answers"), name, role=gpu)
+    window.ask("stop", name="stopped")
+    assert ending(window.report("stopped")) == ("aborted", "ABORTED")
+    assert ending(window.report("patient")) == DONE and first.last.results == ["0"]
+    assert window.again("stopped", "Go on.")["result"] == "stopped answers"
+
+
+def test_no_secret_reaches_a_node_or_its_commands(site, cluster):
+    site.file("old.txt", "once a password")
+    commit_all(site)
+    (site.project / "old.txt").unlink()
+    for name, text in {".env": "PASSWORD=committed", "notes.txt": KEY, "private/plan.txt": "denied by a rule"}.items():
+        site.file(name, text)
+    commit_all(site)
+    site.file("secrets.json", "not committed")
+    site.settings(deny=["Read(./private/**)"], allow=["Bash(env)"])
+    hold = Hold()
+    task = site.script(bash("env; ls ~/.ray"), bash("env", outside_sandbox="to see"), hold)
+    window = site.open("--cluster", ADDRESS)
+    name = window.start(task, resources=ONE)
+    hold.reached()
+    node = cluster.node_at(places(window, name)[0])
+    depot = max(node.folder.glob("user/.callboard/cluster/repositories/*/"), key=os.path.getmtime)
+    objects = subprocess.check_output(["git", "--git-dir", depot, "cat-file", "--batch", "--batch-all-objects"])
+    held = objects + b"".join(
+        path.read_bytes() for path in node.folder.glob("user/.callboard/cluster/work/*/files/**/*") if path.is_file()
+    )
+    assert b"original" in objects
+    assert not [
+        text for text in (b"password", b"PASSWORD", b"PRIVATE KEY", b"denied by", b"not committed") if text in held
+    ]
+    for printed in task.last.results:
+        assert "PATH=" in printed and "key-" not in printed and cluster.token["RAY_AUTH_TOKEN"] not in printed
+    hold.release()
+    assert window.report(name)["worktree"]["changed"] == []
+
+
+def test_rules_and_protected_names_hold_on_a_node(site, window):
+    site.env["HOME"] = str(site.folder)
+    site.settings(approve="all", deny=["Edit(~/project/shared.txt)", "Bash(curl:*)"])
+    task = site.script(
+        [Use("edit", path="shared.txt", old_text="original", new_text="x"), bash("curl x")],
+        bash("echo {} > .mcp.json; truncate -s 40M large.bin; echo x > small.txt"),
+        "done",
+    )
+    report = site.open("--cluster", ADDRESS).finish(task, resources=ONE)
+    edited, fetched, made = task.last.results
+    assert "deny rule" in edited and "deny rule" in fetched
+    assert ".mcp.json is protected" in made and "large.bin is not copied" in made
+    assert sorted(os.listdir(report["worktree"]["path"])) == [".git", ".gitignore", "shared.txt", "small.txt"]
+
+
+def test_commands_need_approval_on_a_node_without_a_sandbox(site, window, cluster):
+    broken = [write(node.folder / "bin/bwrap", "#!/bin/sh\nexit 1\n") for node in cluster.nodes]
+    for each in broken:
+        each.chmod(0o755)
+    try:
+        name = window.start(site.script(bash("touch approved"), "done"), resources=ONE)
+        dialog = window.next("dialog")
+        assert dialog["directory"].startswith(places(window, name)[0]) and "no sandbox" in window.notices()
+        window.ask("respond", dialog=dialog["dialog"], value=True)
+        assert window.report(name)["worktree"]["changed"] == ["approved"]
+    finally:
+        for each in broken:
+            each.unlink()
+
+
+def test_the_set_up_runs_on_the_node_and_is_not_the_agents_work(site, window):
+    site.settings(worktree_setup="mkdir tools && echo ready > tools/state")
+    task = site.script(bash("cat tools/state; touch own"), "done")
+    report = window.finish(task, resources=ONE)
+    assert task.last.results == ["ready"] and report["worktree"]["changed"] == ["own"]
+    assert not Path(report["worktree"]["path"], "tools").exists()
+
+
+def test_a_stopped_command_returns_its_output_and_changes(site, window):
+    name = window.start(site.script(bash("echo so far | tee partial; exec sleep 300")), resources=ONE)
+    window.ask("watch", paths=None)
+    eventually(lambda: any("sleep" in each["activity"] for each in window.all("progress")))
+    assert "so far" in window.next("command_output")["text"]
+    window.ask("stop", name=name)
+    assert window.report(name)["worktree"]["changed"] == ["partial"]
+    later = site.script("done")
+    window.again(name, later)
+    assert "so far" in later.last.results[0]
+
+
+def test_what_its_subagents_change_at_home_reaches_its_node(site, window):
+    child = site.script(Use("read", path="lead.txt"), Use("write", path="child.txt", content="from home"), "done")
+
+    def once_reported(seen):
+        return bash("cat child.txt") if "[subagent report]" in seen.text("user") else "waiting"
+
+    def until_read(seen):
+        return "done" if "from home" in seen.results else once_reported(seen)
+
+    lead = site.script(
+        Use("write", path="lead.txt", content="from the node"), Use("subagent", name="c", prompt=child), until_read
+    )
+    report = window.finish(lead, role="lead", resources=ONE)
+    assert "from the node" in child.last.results[0] and report["worktree"]["changed"] == ["child.txt", "lead.txt"]
+
+
+def test_a_second_subagent_sends_only_what_is_new(site, window, cluster):
+    for number in range(200):
+        site.file(f"data/{number}", os.urandom(100_000))
+    commit_all(site)
+    node, sent = cluster.nodes[0], []
+    for _ in range(2):
+        site.file("shared.txt", f"changed {len(sent)}")
+        before, task = node.bytes_received(), site.script(bash("cat shared.txt; ls data | wc -l"), "done")
+        window.finish(task, resources={"gpus": 1})
+        assert task.last.results == [f"changed {len(sent)}200"]
+        sent.append(node.bytes_received() - before)
+    assert sent[0] > 20_000_000 and sent[1] < 200_000
+
+
+def test_python_can_use_a_client_address_and_a_subfolder(site, inside_the_site):
+    site.file("part/a.txt", "a")
+    task = site.script(bash("cat a.txt; echo x | tee b.txt ../above.txt"), "done")
+    with Window(cluster=CLIENT_ADDRESS, cwd=site.project / "part", approve="all", session=site.session) as window:
+        report = window.run(Create(name="a", prompt=task, resources=Resources(cpus=0.5)))
+    assert report.worktree.changed == ("above.txt", "part/b.txt") and task.last.results == ["ax"]
