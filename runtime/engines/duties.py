@@ -1,10 +1,10 @@
 """The commands that Callboard itself runs in an agent's directory, on any engine: a worktree's set-up, and a check."""
 
 import asyncio
+from collections.abc import Callable
 
 from ...actors.errors import RefusedError
-from ...actors.messages import Usage
-from ...actors.worker_messages import Activity, Checked, Mount
+from ...actors.worker_messages import Checked, Mount
 from ..workspace import operations
 from ..workspace.commands.shell import DEFAULT_TIMEOUT_S, Ran
 from ..workspace.directory import WorkspaceError
@@ -16,13 +16,16 @@ from .kinds import kind_of
 _SETUP_TIMEOUT_S = 1800
 
 
-async def set_up_worktree(mount: Mount, workspace: Workspace, link: Link) -> None:
+async def set_up_worktree(mount: Mount, workspace: Workspace, link: Link, show: Callable[[str], None]) -> None:
     if (setup := mount.setup) is None:
         return
     working = asyncio.create_task(_run_setup(setup.command, setup.is_trusted, workspace, link))
-    while not working.done():  # this is no stall
-        link.send(Activity(0, "setting up its worktree", Usage()))
-        await asyncio.wait([working], timeout=mount.stall_timeout_s / 4)
+    try:
+        while not working.done():  # this is no stall
+            show("setting up its worktree")
+            await asyncio.wait([working], timeout=mount.stall_timeout_s / 4)
+    finally:
+        working.cancel()
     if not (ran := working.result()).succeeded:
         raise RefusedError("MOUNT_FAILED", f"The worktree_setup command failed: {ran.text[-2000:]}")
 

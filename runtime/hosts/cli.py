@@ -81,9 +81,10 @@ def run(
     from ..options import Options
     from .run import run
 
-    options = Options(
-        session, None, cwd, model, approve, trust, max_live, cluster=cluster, max_cost=max_cost, allow=allow or ()
-    )
+    with flags.refusals_as_exits():
+        options = Options(
+            session, None, cwd, model, approve, trust, max_live, cluster=cluster, max_cost=max_cost, allow=allow or ()
+        )
     raise typer.Exit(run(options, prompt, latest=latest, as_json=as_json or stream, stream=stream))
 
 
@@ -116,8 +117,8 @@ def serve(
     from ..options import Options
     from ..window.process import serve
 
-    serve(
-        Options(
+    with flags.refusals_as_exits():
+        options = Options(
             session,
             session_id,
             cwd,
@@ -134,7 +135,7 @@ def serve(
             allow or (),
             cluster,
         )
-    )
+    serve(options)
 
 
 @app.command()

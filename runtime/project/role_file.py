@@ -255,7 +255,8 @@ class _Reader:
     def _resources(self) -> Resources | None:
         """Other programs' roles list documents under this key."""
         value = self._value("resources")
-        if not (isinstance(value, dict) or re.search(r"(?i)\b([cg]pus?|memory)", str(value))):
+        words = " ".join(value if isinstance(value, dict) else entries(value))
+        if not re.search(r"(?i)(?<![\w/.-])([cg]pus?|memory(_gb)?|cores|ram)(?![\w/.-])", words):
             return None
         try:
             return msgspec.convert(value, Resources, strict=False)

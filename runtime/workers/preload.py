@@ -38,7 +38,8 @@ def _load(preload: Preload) -> None:
 
     tracing.is_on()
     for kind in all_kinds().values():
-        kind.preload(preload.forecast, preload.scratch)
+        with suppress(ImportError):  # multiprocess would hide it too, and skip the rest of this module
+            kind.preload(preload.forecast, preload.scratch)
 
 
 def _load_more() -> None:
@@ -48,7 +49,7 @@ def _load_more() -> None:
     from ..engines.kinds import all_kinds
 
     is_first, loaded = next(_forks) == 0, len(sys.modules)
-    with suppress(OSError, ValueError), open(f"{_preload.scratch}/{LATER_MODELS}", "rb") as file:
+    with suppress(OSError, ValueError, ImportError), open(f"{_preload.scratch}/{LATER_MODELS}", "rb") as file:
         for name in file.read().decode().split("\n")[:-1]:  # the models that the window did not foresee
             if name not in _loaded_later:
                 _loaded_later.add(name)
@@ -56,7 +57,8 @@ def _load_more() -> None:
                     kind.preload(replace(_preload.forecast, native=True, other_models=(name,)), _preload.scratch)
     if not is_first and (_preload.forecast.native or _loaded_later):
         for module in (module for kind in all_kinds().values() for module in kind.needed_later):
-            importlib.import_module(module)
+            with suppress(ImportError):  # for the execution that needs it to report
+                importlib.import_module(module)
     if len(sys.modules) > loaded:
         gc.freeze()
 

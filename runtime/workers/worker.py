@@ -9,9 +9,10 @@ from typing import NoReturn
 from ...actors.codec import encode
 from ...actors.errors import error_of
 from ...actors.lifecycle import GRACE_S, PULSES_PER_STALL
-from ...actors.messages import Notice, Outcome
+from ...actors.messages import Notice, Outcome, Usage
 from ...actors.worker_messages import (
     INSIDE_WORKER,
+    Activity,
     Dispose,
     Errand,
     FromWorker,
@@ -128,7 +129,7 @@ async def _workspace(mount: Mount, environment: dict[str, str], link: Link) -> W
         )
     workspace.shell.on_output = OutputTail(link)
     if not mount.placement:
-        await duties.set_up_worktree(mount, workspace, link)
+        await duties.set_up_worktree(mount, workspace, link, lambda doing: link.send(Activity(0, doing, Usage())))
     return workspace
 
 

@@ -49,6 +49,9 @@ class Workspace:
     async def until_ready(self, show: Callable[[str], None]) -> None:
         """Before each model request. What it waits for is shown as the agent's activity."""
 
+    async def make_room(self) -> None:
+        """The agent waits for its subagents, and needs its workspace no more until it is asked to be ready."""
+
     def note(
         self, operation: Callable[Concatenate["Workspace", P], None], *arguments: P.args, **options: P.kwargs
     ) -> None:

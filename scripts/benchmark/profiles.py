@@ -25,26 +25,30 @@ _GROUPS = {
     "Callboard": "callboard|runtime|actors",
 }
 _REST = "Python and the rest"
+_UNITS = {"time": 1000, "imports": 0.001, "pages": resource.getpagesize() / 2**20}
 
 
 def show(options):
     rows = []
     for wire in options.formats:
         with fresh_site() as site:
-            site.file("large.txt", "A line of a file, forty bytes in length\n" * 100)
-            small, large = Use("read", path="note.txt"), Use("read", path="large.txt")
             for name, measure, steps in (
-                ("The real job's turns", "time", [[Pieces(200), large]] * 25),
-                ("A reply of 5,000 pieces", "time", [[Pieces(5000), small]]),
-                ("100 turns", "time", [small] * 100),
-                ("260 turns", "time", [small] * 260),
+                ("The real job's turns", "time", [[Pieces(200), read] for read in _reads(site, 25, 4000)]),
+                ("A reply of 5,000 pieces", "time", [[Pieces(5000), *_reads(site, 1, 240)]]),
+                ("100 turns", "time", _reads(site, 100, 240)),
+                ("260 turns", "time", _reads(site, 260, 1000)),
                 ("Pages copied", "pages", []),
-                ("Imports at launch", "imports", []),
+                ("The fork server's imports", "imports", []),
             ):
                 costs = _costs(site, MODELS[wire], measure, site.model.script(*steps, "done"))
                 shares = (f"{costs[group] / costs.total():.0%}" for group in (*_GROUPS, _REST))
-                rows.append((name, wire, *shares))
-    print_table(("Profile", "Format", *_GROUPS, _REST), rows)
+                rows.append((name, wire, f"{costs.total() * _UNITS[measure]:,.0f}", *shares))
+    print_table(("Profile", "Format", "Total (profiled ms, or MiB)", *_GROUPS, _REST), rows)
+
+
+def _reads(site, count, size):
+    lines = "A line of a file, forty bytes in length\n" * (size // 40)
+    return [Use("read", path=site.file(f"{size}-{number}", f"{lines}{number}").name) for number in range(count)]
 
 
 def _group_of(package):
@@ -65,7 +69,8 @@ def _costs(site, model, measure, prompt):
         return Counter(json.loads(done.stdout))
     costs = Counter()
     for own, module in re.findall(r"import time: +(\d+) \|.*\| +(\S+)", done.stderr):
-        costs[_group_of(module)] += int(own)
+        if not module.endswith(".preload"):  # whose own time is the rehearsal
+            costs[_group_of(module)] += int(own)
     return costs
 
 

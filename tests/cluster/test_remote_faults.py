@@ -40,6 +40,7 @@ class Work:
         window.until_free()
         later = self.site.script(Use("bash", command="cat returned.txt late.txt"), "done")
         report = window.again(self.name, later)
+        assert report["error"] is None
         assert later.last.results[-1].startswith("once\n[stderr]") and report["worktree"]["changed"] == ["returned.txt"]
         assert Path(report["worktree"]["path"], "returned.txt").read_text() == "once\n"
 

@@ -19,6 +19,7 @@ def refusal(site, address=ADDRESS, **resources):
     refused = window.refusal("create", name="remote", prompt="x", resources=resources)
     assert refused.startswith("CLUSTER_UNAVAILABLE") and window.finish(site.script("local"))["result"] == "local"
     assert "remote" not in window.agents() and not list(site.home.glob("worktrees/*/*"))
+    print(refused)
     return refused
 
 
@@ -54,5 +55,6 @@ def test_another_ray(site, address):
     assert "same Ray and Python" in refusal(site, address)
 
 
-def test_a_port_that_is_not_rays(site):
-    assert "Ray head's address" in refusal(site, site.model.url.removeprefix("http://"))
+@pytest.mark.parametrize("address", [None, f"ray://{ADDRESS}", CLIENT_ADDRESS.removeprefix("ray://")])
+def test_a_wrong_port(site, address):
+    assert "Ray head's address" in refusal(site, address or site.model.url.removeprefix("http://"))

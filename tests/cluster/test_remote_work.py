@@ -216,6 +216,34 @@ def test_what_its_subagents_change_at_home_reaches_its_node(site, window):
     assert "from the node" in child.last.results[0] and report["worktree"]["changed"] == ["child.txt", "lead.txt"]
 
 
+def test_a_waiting_parent_makes_room_for_its_child(site, window):
+    gpu = site.role("resources:\n  gpus: 1")
+    child = site.script(bash("cp shared.txt copy.txt"), "done")
+
+    def once_reported(seen):
+        if "[subagent report]" not in seen.text("user"):
+            return "waiting"
+        finishing = [
+            Use("merge_subagent", name="c"),
+            Use("write", path="shared.txt", content="read before"),
+            bash("cat copy.txt"),
+        ]
+        return "done" if len(seen.results) > 2 else finishing
+
+    lead = site.script(
+        Use("read", path="shared.txt"), Use("subagent", name="c", prompt=child, agent_type=gpu), once_reported
+    )
+    report = window.finish(lead, role="lead", resources={"gpus": 1})
+    assert lead.last.results[-1] == "original" and report["worktree"]["changed"] == ["copy.txt", "shared.txt"]
+
+
+def test_closing_the_window_ends_what_runs_on_a_node(site, window, cluster):
+    window.start(site.script(bash("sleep 300")), resources=ONE)
+    eventually(lambda: "sleep" in [each.name() for each in cluster.workspace_processes()])
+    window.close()
+    assert not cluster.workspace_processes()
+
+
 def test_a_second_subagent_sends_only_what_is_new(site, window, cluster):
     for number in range(200):
         site.file(f"data/{number}", os.urandom(100_000))

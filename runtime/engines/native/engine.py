@@ -136,8 +136,12 @@ class NativeEngine:
             self._note(f"{NOTE_TAG} This has changed.\n{now.text()}")
         return conversation.first_situation or conversation.unsaved_situation or now
 
+    @property
+    def _awaits_reports(self) -> bool:
+        return self._link.children_submitted > self._reports_taken
+
     def _may_answer_in_words(self) -> bool:
-        return self._link.children_submitted > self._reports_taken or self._meter.over_budget is not None
+        return self._awaits_reports or self._meter.over_budget is not None
 
     def _first_model(self) -> Model:
         try:
@@ -262,6 +266,8 @@ class NativeEngine:
                     first = self._unread.pop(next(iter(self._unread)))
                     is_a_chore = first.source in ("compact", "command")
                     stop, output = await (self._do_chore(first) if is_a_chore else self._run_model(first))
+                    if self._awaits_reports and not self._unread:
+                        await self._workspace.make_room()
             finally:
                 self._conversation.sync()
         except asyncio.CancelledError:

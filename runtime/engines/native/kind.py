@@ -28,14 +28,15 @@ def _preload(forecast: Forecast, scratch: str) -> None:
     _keep_library_quiet()
     if forecast.native:
         import asyncio
-        from concurrent.futures import ThreadPoolExecutor
+        import threading
 
-        from .network import tls_context
+        from .network import load_certificates
 
-        with ThreadPoolExecutor() as another_core:
-            another_core.submit(tls_context)
+        (on_another_core := threading.Thread(target=load_certificates)).start()
+        try:
             from .rehearsal import prepare, rehearse
-
+        finally:
+            on_another_core.join()
         prepare(forecast, scratch)
         asyncio.run(rehearse())
 

@@ -3,6 +3,7 @@
 import os
 import ssl
 import sys
+from contextlib import suppress
 from functools import cache
 
 import certifi
@@ -28,3 +29,8 @@ def tls_context() -> ssl.SSLContext:
     """Loading the certificates takes longer than all the rest of a mount, so the fork server does it once."""
     prepare_environment()
     return httpx2.create_ssl_context()
+
+
+def load_certificates() -> None:
+    with suppress(OSError):  # for an execution to report
+        tls_context()

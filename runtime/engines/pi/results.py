@@ -2,10 +2,7 @@
 
 from typing import Any
 
-import jsonschema
 import msgspec
-import referencing
-from referencing.exceptions import Unresolvable
 
 from ....actors.codec import UNREADABLE
 from ....actors.errors import Error, RefusedError, describe
@@ -14,6 +11,9 @@ from ..results import TRIES, ResultTool
 
 class PiResult:
     def __init__(self, tool: ResultTool) -> None:
+        import jsonschema  # slow to import
+        import referencing
+
         self.tool = tool
         self.value: Any = None
         self._misses = 0
@@ -29,6 +29,9 @@ class PiResult:
 
     async def take(self, arguments: Any) -> str | None:
         """Returns what is wrong with it, if anything."""
+        import jsonschema
+        from referencing.exceptions import Unresolvable
+
         try:
             self._validator.validate(arguments)
         except (jsonschema.ValidationError, Unresolvable, RecursionError) as error:

@@ -22,6 +22,7 @@ _LINGER_S = 2.0
 def serve(address: str, path: str) -> None:
     """An errand that lasts as long as the window."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"  # under `uv run`, Ray would upload the current directory
     for stream in (1, 2):  # Ray writes to them from C++, and they may be the user's terminal
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     serving = threading.Thread(target=asyncio.run, args=(_Gateway(address).serve(path),))  # this one has a loop
@@ -84,6 +85,8 @@ class _Gateway:
         from .tenancy import Tenancy
 
         assert self._connecting
+        if earlier := self._tenancies.get(placement.key):
+            await earlier.end()
         tenancy = self._tenancies[placement.key] = Tenancy(self._connecting.result(), placement.resources, line)
         try:
             await tenancy.run()

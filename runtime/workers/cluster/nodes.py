@@ -1,10 +1,12 @@
 """Connecting to a cluster, and finding which of its nodes could hold a workspace."""
 
 import asyncio
+import os
 import time
 from collections.abc import Callable
 from typing import Any
 
+import grpc  # type: ignore[import-untyped]
 import psutil
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -15,7 +17,9 @@ from .build import SAME_EVERYWHERE, build
 
 _GIB = 2**30
 _PROBE_PATIENCE_S = 20.0
+_GREETING_PATIENCE_S = 5.0
 _LISTED_FOR_S = 2.0
+_WHICH_PORT = "A Ray head's address is usually HOST:6379, and its client address ray://HOST:10001."
 
 
 def connect(address: str) -> "Nodes":
@@ -25,11 +29,24 @@ def connect(address: str) -> "Nodes":
             f"`ray start --address={address} --num-cpus=0`, or give its client address, such as "
             f"ray://{address.rpartition(':')[0]}:10001."
         )
+    if os.environ.get("RAY_USE_TLS", "").lower() not in ("1", "true") and not _is_right_port(address):
+        raise _unavailable(f"Something else answers at {address}. {_WHICH_PORT}")
     try:
         ray.init(address, log_to_driver=False)
     except Exception as failure:
         raise _unavailable(f"The cluster at {address} {_explained(failure)}") from None
     return Nodes()
+
+
+def _is_right_port(address: str) -> bool:
+    """Ray keeps trying a wrong one for a long time. A right one speaks gRPC, and lacks the other kind's service."""
+    of_other_kind = "NodeInfoGcsService/GetClusterId" if address.startswith("ray://") else "RayletDriver/ClusterInfo"
+    with grpc.insecure_channel(address.removeprefix("ray://"), [("grpc.enable_http_proxy", 0)]) as channel:
+        try:
+            channel.unary_unary(f"/ray.rpc.{of_other_kind}")(b"", timeout=_GREETING_PATIENCE_S)
+        except grpc.RpcError as error:
+            return bool(error.code() == grpc.StatusCode.UNIMPLEMENTED)
+    return False
 
 
 def _explained(failure: Exception) -> str:
@@ -38,7 +55,7 @@ def _explained(failure: Exception) -> str:
         return "needs its token, and this window's is wrong or missing. Set RAY_AUTH_MODE=token and RAY_AUTH_TOKEN."
     if "mismatch" in text.lower() or "incompatible" in text.lower():
         return f"has other versions. Install the same Ray and Python here and on every node. {text[-400:]}"
-    return f"refused the connection. Check that this is a Ray head's address. {text[-400:]}"
+    return f"refused the connection. {_WHICH_PORT} {text[-400:]}"
 
 
 def _unavailable(message: str) -> RefusedError:
@@ -46,7 +63,7 @@ def _unavailable(message: str) -> RefusedError:
 
 
 def in_words(resources: Resources) -> str:
-    return f"cpus {resources.cpus:g}, gpus {resources.gpus:g}, memory_gb {resources.memory_gb:.3g}"
+    return f"cpus {resources.cpus:g}, gpus {resources.gpus:g}, memory_gb {resources.memory_gb:.1f}"
 
 
 def _totals(node: dict[str, Any]) -> Resources:

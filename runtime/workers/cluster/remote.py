@@ -24,6 +24,7 @@ from ...workspace import operations, shipping
 from ...workspace.checkpoints.store import Change
 from ...workspace.commands.shell import Ran
 from ...workspace.directory import WorkspaceError
+from ...workspace.files import Done
 from ...workspace.mirror import Mirror
 from ...workspace.permissions.path_patterns import for_another_machine
 from ...workspace.workspace import Workspace
@@ -70,6 +71,8 @@ class RemoteWorkspace(Workspace):
         self._lost: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._one_at_a_time = asyncio.Lock()
         self._notes: Calls = []
+        self._noted: Calls = []
+        """What this node knows, and the next must be told."""
         self._unsent: list[Change] = []
         self._is_open = False
 
@@ -93,8 +96,18 @@ class RemoteWorkspace(Workspace):
         show(f"sending its files to {placed.node}")
         self.place = f"{placed.node}:{await self._send_files(self._mount.placement.resources.gpus > 0)}"
         self._is_open = True
-        await duties.set_up_worktree(self._mount, self, self._link)
+        await duties.set_up_worktree(self._mount, self, self._link, show)
         show("thinking")
+
+    async def make_room(self) -> None:
+        """Or parents could hold all the processors that their children are queued for."""
+        if self._is_open:
+            await self.do(operations.close)
+            self._listening.cancel()
+            self._line.close()
+            self._is_open, self._notes, self._noted = False, self._noted + self._notes, []
+            if setup := self._mount.setup:
+                self._mount = replace(self._mount, setup=replace(setup, is_trusted=False))
 
     async def _send_files(self, has_gpus: bool) -> str:
         mount, permissions = self._mount, self.permissions
@@ -138,6 +151,8 @@ class RemoteWorkspace(Workspace):
         if outcome.problem is not None:
             raise WorkspaceError(outcome.problem)
         result: T = result_of(operation, outcome.result)
+        if isinstance(result, Done) and result.sight:
+            self._noted.append(errand_for(operations.saw, ([result.sight],)))
         if isinstance(result, Ran):
             return evolve(result, text="\n".join([result.text, *(f"[{note}]" for note in notes)]))
         return result
@@ -170,6 +185,7 @@ class RemoteWorkspace(Workspace):
 
     async def _begin(self, operation: Callable[..., object], arguments: tuple[object, ...]) -> Reply:
         """What others have changed at home, such as its own subagents, goes first."""
+        self._noted += self._notes
         calls, self._notes = exactly([*self._notes, errand_for(operation, arguments)]), []
         news, self._unsent = self._unsent + self._mirror.news(), []
         for parcel in self._mirror.pack(news):

@@ -1,11 +1,13 @@
 """In the gateway: one workspace's time on a node, from Ray's queue until nothing of it can be running."""
 
 import asyncio
+import threading
 import time
 from contextlib import suppress
 from typing import Any
 
 import ray
+from ray.exceptions import RayActorError
 
 from ....actors.errors import Error, RefusedError, describe, error_of
 from ....actors.messages import Resources
@@ -14,6 +16,7 @@ from .nodes import Nodes
 from .wire import LEASE_S, SWEEP_S, FromNode, Line, Over, Placed
 
 _LOOK_EVERY_S = 5.0
+_ATTEMPTS = 3
 _Actor: Any = ray.remote(max_restarts=0, max_task_retries=0)(Lodging)
 """Ray repeats nothing, or a command could run twice."""
 
@@ -28,6 +31,7 @@ class Tenancy:
         self._nodes, self._resources, self._worker = nodes, resources, worker
         self.beat = asyncio.Event()
         self._unwanted, self._over = asyncio.Event(), asyncio.Event()
+        self._actor: Any = None
         self._node: str | None = None
         self._heard_at = 0.0
 
@@ -36,12 +40,8 @@ class Tenancy:
         await self._over.wait()
 
     async def run(self) -> None:
-        actor, tasks = None, []
+        tasks = [asyncio.create_task(each) for each in (self._hold(), self._relay(), self._until_unwanted())]
         try:
-            actor = await asyncio.to_thread(_Actor.options(**self._nodes.options(self._resources)).remote)
-            tasks = [
-                asyncio.create_task(each) for each in (self._hold(actor), self._relay(actor), self._until_unwanted())
-            ]
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
         except Exception as failure:
@@ -50,18 +50,28 @@ class Tenancy:
         finally:
             for task in tasks:
                 task.cancel()
-            if actor is not None:
-                await self._vacate(actor)
+            await self._vacate()
             self._over.set()
 
     async def _until_unwanted(self) -> None:
         await self._unwanted.wait()
 
-    async def _hold(self, actor: Any) -> None:
-        starting = asyncio.ensure_future(actor.start.remote().as_future())
+    async def _place(self) -> tuple[str, float]:
+        self._actor = await asyncio.to_thread(_Actor.options(**self._nodes.options(self._resources)).remote)
+        starting = asyncio.wrap_future(self._actor.start.remote().future())
         while not (await asyncio.wait([starting], timeout=_LOOK_EVERY_S))[0]:
             await self._nodes.refuse_unless_any_could_hold(self._resources)  # or it would wait for ever
-        self._node, node_time = starting.result()
+        placed: tuple[str, float] = starting.result()
+        return placed
+
+    async def _hold(self) -> None:
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            try:
+                self._node, node_time = await self._place()
+                break
+            except RayActorError:  # Ray chose a node that it did not yet know to be dead, and nothing has run
+                if not attempts_left:
+                    raise
         self._heard_at = time.monotonic()
         await self._worker.send(Placed(str(self._node)))
         while True:
@@ -71,21 +81,21 @@ class Tenancy:
                     await self.beat.wait()
                     self.beat.clear()
                     why = "the node did not answer"
-                    node_time = await actor.renew.remote(node_time + LEASE_S)
+                    node_time = await self._actor.renew.remote(node_time + LEASE_S)
             except TimeoutError:
                 raise _ExpiredError(why) from None
             if node_time is None:
                 raise _ExpiredError("it was not renewed in time")
             self._heard_at = time.monotonic()
 
-    async def _relay(self, actor: Any) -> None:
+    async def _relay(self) -> None:
         """Until the worker hangs up."""
         while True:
             try:
                 request = await self._worker.frame()
             except (OSError, EOFError):
                 return
-            reply = await actor.call.remote(request)
+            reply = await self._actor.call.remote(request)
             if reply is None:
                 await asyncio.sleep(0.1)  # for a renewal that knows better why
                 raise _ExpiredError("its process there has ended")
@@ -93,15 +103,16 @@ class Tenancy:
                 raise _ExpiredError("it was not renewed in time")
             await self._worker.send(FromNode(reply))
 
-    async def _vacate(self, actor: Any) -> None:
+    async def _vacate(self) -> None:
         if self._node:
             surely_over = self._heard_at + LEASE_S + SWEEP_S
             try:
                 async with asyncio.timeout(surely_over - time.monotonic()):
-                    await actor.end.remote()
+                    await self._actor.end.remote()
             except Exception:
                 await asyncio.sleep(surely_over - time.monotonic())
-        asyncio.get_running_loop().run_in_executor(None, _release, actor)  # which waits for the cluster's head
+        if self._actor is not None:  # this waits for the cluster's head, which may have gone
+            threading.Thread(target=_release, args=(self._actor,), daemon=True).start()
 
     def _error_of(self, failure: Exception) -> Error:
         if isinstance(failure, RefusedError):
