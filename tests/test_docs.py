@@ -104,7 +104,7 @@ def test_the_table_of_allow_rules(tmp_path):
 
 
 def test_links_and_named_tests_exist():
-    tests = "\n".join(f"{path.stem}\n{path.read_text()}" for path in TOP.glob("tests/test_*.py"))
+    tests = "\n".join(f"{path.stem}\n{path.read_text()}" for path in TOP.glob("tests/**/test_*.py"))
     assert [
         name
         for name in re.findall(r"`((?:test_|Test)\w+)", MANUAL.replace("`test_tickets", ""))

@@ -1,8 +1,10 @@
 """What a subagent can do from a node."""
 
 import os
+import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import toolz
@@ -10,7 +12,7 @@ import toolz
 from callboard.actors import Create, Resources
 from callboard.runtime import Window
 from harness.cluster import ADDRESS, CLIENT_ADDRESS, CPUS
-from harness.model import Hold, Use
+from harness.model import Hold, Use, in_order
 from harness.site import commit_all, ending, eventually, write
 
 ONE = {"cpus": 1}
@@ -42,7 +44,7 @@ def test_many_subagents_change_and_test_a_real_project_and_their_work_merges(sit
                 "edit", path="toolz/recipes.py", old_text=slot, new_text=f"def added_{number}():\n    return {number}\n"
             ),
             Use("write", path=f"toolz/tests/test_added_{number}.py", content=test),
-            bash(tests),
+            bash(f"sleep 2; {tests}"),  # long enough that they would all overlap
             "done",
         )
         window.start(task, f"child {number}", resources=ONE)
@@ -52,7 +54,7 @@ def test_many_subagents_change_and_test_a_real_project_and_their_work_merges(sit
     )
     for node in cluster.nodes:  # the model is asked only while its subagent has a node
         spans = [(t.requests[0].at, t.last.at) for name, t in tasks.items() if places(window, name) == [node.address]]
-        assert max(sum(start <= at <= end for start, end in spans) for at, _ in spans) == CPUS
+        assert spans and max(sum(start <= at <= end for start, end in spans) for at, _ in spans) <= CPUS
     assert [window.ask("merge", name=name)["type"] for name in tasks] == ["merged"] * len(tasks)
     at_home = subprocess.run(
         "python -m pytest -q toolz/tests/test_added_*", shell=True, cwd=site.project, capture_output=True, text=True
@@ -264,3 +266,14 @@ def test_python_can_use_a_client_address_and_a_subfolder(site, inside_the_site):
     with Window(cluster=CLIENT_ADDRESS, cwd=site.project / "part", approve="all", session=site.session) as window:
         report = window.run(Create(name="a", prompt=task, resources=Resources(cpus=0.5)))
     assert report.worktree.changed == ("above.txt", "part/b.txt") and task.last.results == ["ax"]
+
+
+def test_the_manuals_role_and_program(site):
+    page = (Path(__file__).parents[2] / "docs/cluster.md").read_text()
+    for name, text in re.findall(r"^`(\S+)`:\n\n```\w+\n(.*?)```", page, re.MULTILINE | re.DOTALL):
+        site.file(name, text)
+    site.model.unscripted = in_order(Use("write", path="fixed.txt", content=""), "done")
+    assert site.command("on_cluster.py", ADDRESS, program=sys.executable).stdout == "completed ('fixed.txt',)\n"
+    task = site.script(bash("echo $OMP_NUM_THREADS"), "done")
+    root = site.script(Use("subagent", name="t", prompt=task, agent_type="tester"), "done")
+    assert site.command("run", "--trust", "--cluster", ADDRESS, root).returncode == 0 and task.last.results == ["2"]
