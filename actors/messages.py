@@ -94,10 +94,6 @@ class Resources(Struct, frozen=True, forbid_unknown_fields=True):
     gpus: Annotated[float, Meta(ge=0, le=10**6)] = 0
     memory_gb: Annotated[float, Meta(ge=0, le=10**6)] = 0
 
-    def __post_init__(self) -> None:
-        if self.gpus > 1 and self.gpus % 1:
-            raise ValueError("More than one of `gpus` must be a whole number")
-
 
 class Create(Work, frozen=True, kw_only=True):
     """Make a subagent and give it its first task."""

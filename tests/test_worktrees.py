@@ -90,5 +90,13 @@ def test_a_leads_children_share_its_worktree_or_get_their_own(shared, window, sc
     assert "callboard/own-" in lead.last.text("user") and git("git status --porcelain") == ""
 
 
+def test_a_committed_key_reaches_no_worktree_of_a_worktree(shared, window, script, git):
+    shared.file("notes.txt", "-----BEGIN PRIVATE KEY-----\nMIIEvQIBADANBgkqhkiG9w0BAQEFAASC\n")
+    git(f"git add . && {COMMIT}")
+    child = script(Use("ls"), "done")
+    window.finish(script(Use("subagent", name="c", prompt=child, worktree=True), "done"), role="lead", worktree=True)
+    assert "shared.txt" in child.last.results[0] and "notes.txt" not in child.last.results[0]
+
+
 def test_outside_a_repository_it_is_refused(window):
     assert "git repository" in window.refusal("create", name="no repository", prompt="x", worktree=True)

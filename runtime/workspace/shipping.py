@@ -16,7 +16,7 @@ from .checkpoints.scanning import Scan, changed_items
 from .checkpoints.store import Change, locked
 from .git import git, git_bytes, git_names
 from .mirror import Mirror
-from .worktrees import Extras
+from .worktrees import Extras, withheld
 
 _KEPT_COMMITS = 20
 _KEPT_S = 30 * 86400
@@ -39,15 +39,14 @@ def shipment_of(mirror: Mirror) -> tuple[Shipment, list[Change]]:
         item = items.get(name)
         return mirror.is_private(name, holds_a_key=item.note == "key" if item and item.note != "large" else None)
 
-    withheld = {line[2:] for line in git_names(top, "ls-files", "-t") if line.startswith("S")}  # at its checkout
     committed = git_names(top, "ls-tree", "-r", "--name-only", "HEAD")
-    withheld.update(submodules, filter(is_private, committed))
+    left_out = withheld(top).union(submodules, filter(is_private, committed))
     inside = tuple(f"{each}/" for each in submodules)
     copies = [name for name in files if name.startswith(inside) and not is_private(name)]
     with tempfile.TemporaryDirectory() as folder:
         index = f"{folder}/index"
         git(top, "read-tree", "HEAD", index=index)
-        git(top, "update-index", "--force-remove", "-z", "--stdin", names=withheld, index=index)
+        git(top, "update-index", "--force-remove", "-z", "--stdin", names=left_out, index=index)
         git(top, "update-index", "--add", "-z", "--stdin", names=copies, index=index)
         tree = git(top, "write-tree", index=index)
     text = f"tree {tree}\nauthor {_SIGNATURE}\ncommitter {_SIGNATURE}\n\nThe files at the start of this task\n"

@@ -100,13 +100,20 @@ def check_out(worktree: Worktree, path: Path, parent: str, inside: str, permissi
     git(worktree.repository, "worktree", "add", "--force", "--no-checkout", *start)
     git(path, "read-tree", "HEAD")
     tracked = [line.split("\t", 1) for line in git_names(path, "ls-files", "--stage")]
-    git(path, "update-index", "--skip-worktree", "-z", "--stdin", names=(n for _, n in tracked if judge.is_private(n)))
+    unseen = withheld(source) if source != worktree.repository else ()  # the judge cannot look into those
+    private = (name for _, name in tracked if name in unseen or judge.is_private(name))
+    git(path, "update-index", "--skip-worktree", "-z", "--stdin", names=private)
     git(path, "checkout-index", "--all", "--index")
     submodules = [name for stage, name in tracked if stage.startswith(_GITLINK)]
     Extras(dict(_copy_submodules(submodules, source, path, judge)), submodules).save(path)
     os.makedirs(path / inside, exist_ok=True)
     unfinished.unlink()
     return Opened(worktree, True, by_agents)
+
+
+def withheld(path: str) -> set[str]:
+    """The committed secrets that a worktree was made without."""
+    return {line[2:] for line in git_names(path, "ls-files", "-t") if line.startswith("S")}
 
 
 def _commit_of_files(top: str, judge: Judge) -> tuple[str, list[str]]:

@@ -246,6 +246,17 @@ def test_closing_the_window_ends_what_runs_on_a_node(site, window, cluster):
     assert not cluster.workspace_processes()
 
 
+def test_large_and_many_files_go_both_ways(site, window):
+    making = "head -c 30M /dev/urandom > large.log; mkdir many; for n in {1..2000}; do echo $n > many/$n; done"
+    first, later = (site.script(bash(f"{command}; cat large.log many/* | cksum"), "done") for command in (making, ":"))
+    report = window.finish(first, resources=ONE)
+    window.again(report["name"], later)
+    at_home = subprocess.check_output(
+        "cat large.log many/* | cksum", shell=True, cwd=report["worktree"]["path"], text=True
+    )
+    assert first.last.results[-1] == later.last.results[-1] == at_home.strip()
+
+
 def test_a_second_subagent_sends_only_what_is_new(site, window, cluster):
     for number in range(200):
         site.file(f"data/{number}", os.urandom(100_000))
@@ -264,7 +275,7 @@ def test_python_can_use_a_client_address_and_a_subfolder(site, inside_the_site):
     site.file("part/a.txt", "a")
     task = site.script(bash("cat a.txt; echo x | tee b.txt ../above.txt"), "done")
     with Window(cluster=CLIENT_ADDRESS, cwd=site.project / "part", approve="all", session=site.session) as window:
-        report = window.run(Create(name="a", prompt=task, resources=Resources(cpus=0.5)))
+        report = window.run(Create(name="a", prompt=task, resources=Resources(cpus=1.5)))
     assert report.worktree.changed == ("above.txt", "part/b.txt") and task.last.results == ["ax"]
 
 

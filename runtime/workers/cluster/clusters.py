@@ -30,6 +30,8 @@ class Clusters:
 
     def admit(self, address: str, resources: Resources, key: str) -> Placement:
         """Refuses what the cluster could never hold. Nothing is placed yet."""
+        if resources.gpus > 1 and resources.gpus % 1:
+            raise RefusedError("INVALID_ARGUMENT", "Ray takes a fraction of one of `gpus`, or a whole number of them.")
         if not find_spec("ray"):
             advice = "in Callboard's source folder, run pip install '.[ray]'"
             raise RefusedError("CLUSTER_UNAVAILABLE", f"A cluster needs the ray extra: {advice}")

@@ -17,7 +17,7 @@ from ..channel import multiprocess
 from ..keeper import TIDYING
 from ..process import hang_up
 from ..scratch import Scratch
-from .wire import LEASE_S, Line
+from .wire import LEASE_S, SHORT_BYTES, Line
 
 
 class Lodging:
@@ -42,6 +42,7 @@ class Lodging:
         if status := await starter.wait():
             raise OSError(f"Callboard did not start on the node (exit status {status})")
         self._line = Line(*await asyncio.open_unix_connection(sock=channel))
+        self._request, self._reply = bytearray(), b""
         self._ending = asyncio.create_task(self._see_it_end())
         self._until = (now := time.monotonic()) + LEASE_S
         return ray.util.get_node_ip_address(), now  # type: ignore[no-untyped-call]
@@ -55,13 +56,23 @@ class Lodging:
                 return now
         return None
 
-    async def call(self, request: bytes) -> bytes | None:
+    async def take(self, piece: bytes) -> None:
+        """Of a long request, ahead of its `call`."""
+        self._request += piece
+
+    async def call(self, request: bytes) -> bytes | int | None:
+        """Returns the reply, or the size of one that is to be fetched with `give`, or `None` if all has ended."""
         with suppress(OSError, EOFError):
             if time.monotonic() < self._until:
-                await self._line.send(request)
-                reply = await self._line.frame()
-                return reply if time.monotonic() < self._until else None
+                await self._line.send(request or bytes(self._request))
+                self._request.clear()
+                self._reply = await self._line.frame()
+                if time.monotonic() < self._until:
+                    return self._reply if len(self._reply) <= SHORT_BYTES else len(self._reply)
         return None
+
+    async def give(self, start: int, end: int) -> bytes:
+        return self._reply[start:end]
 
     async def end(self) -> None:
         hang_up(self._lifeline)

@@ -31,6 +31,7 @@ from ...workspace.workspace import Workspace
 from ..errands import errand_for, result_of
 from .build import build
 from .wire import (
+    PIECE_BYTES,
     Begin,
     Calls,
     CheckOut,
@@ -52,7 +53,6 @@ from .wire import (
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_PIECE_BYTES = 2**20
 _MOST_NOTES = 10
 
 
@@ -123,7 +123,7 @@ class RemoteWorkspace(Workspace):
             with tempfile.TemporaryFile(dir=permissions.home) as pack:
                 await asyncio.to_thread(shipping.write_pack, mirror.top, shipment.commit, they_have, pack)
                 pack.seek(0)
-                while piece := pack.read(_PIECE_BYTES):
+                while piece := pack.read(PIECE_BYTES):
                     await self._request(PieceOfPack(piece))
         rules = tuple(each for rule in permissions.rules for each in for_another_machine(rule))
         inside = os.path.relpath(self.directory.top, mirror.top)

@@ -13,10 +13,11 @@ from ....actors.errors import Error, RefusedError, describe, error_of
 from ....actors.messages import Resources
 from .lodging import Lodging
 from .nodes import Nodes
-from .wire import LEASE_S, SWEEP_S, FromNode, Line, Over, Placed
+from .wire import LEASE_S, PIECE_BYTES, SHORT_BYTES, SWEEP_S, FromNode, Line, Over, Placed
 
 _LOOK_EVERY_S = 5.0
 _ATTEMPTS = 3
+_pieces_under_way = asyncio.Semaphore(2)
 _Actor: Any = ray.remote(max_restarts=0, max_task_retries=0)(Lodging)
 """Ray repeats nothing, or a command could run twice."""
 
@@ -95,13 +96,27 @@ class Tenancy:
                 request = await self._worker.frame()
             except (OSError, EOFError):
                 return
-            reply = await self._actor.call.remote(request)
+            reply = await self._call(request)
             if reply is None:
                 await asyncio.sleep(0.1)  # for a renewal that knows better why
                 raise _ExpiredError("its process there has ended")
             if time.monotonic() > self._heard_at + LEASE_S:
                 raise _ExpiredError("it was not renewed in time")
             await self._worker.send(FromNode(reply))
+
+    async def _call(self, request: bytes) -> bytes | None:
+        is_long = len(request) > SHORT_BYTES
+        for start in range(0, len(request) * is_long, PIECE_BYTES):
+            async with _pieces_under_way:
+                await self._actor.take.remote(request[start : start + PIECE_BYTES])
+        reply: bytes | int | None = await self._actor.call.remote(b"" if is_long else request)
+        if not isinstance(reply, int):
+            return reply
+        pieces = []
+        for start in range(0, reply, PIECE_BYTES):
+            async with _pieces_under_way:
+                pieces.append(await self._actor.give.remote(start, start + PIECE_BYTES))
+        return b"".join(pieces)
 
     async def _vacate(self) -> None:
         if self._node:

@@ -20,6 +20,9 @@ T = TypeVar("T")
 
 PATIENCE_S = 30.0
 """For connecting to a cluster."""
+SHORT_BYTES = 2**16
+PIECE_BYTES = 2**20
+"""A frame that is not short crosses the network in such pieces, or on a slow link renewals would wait behind it."""
 BEAT_S = 1.0
 LEASE_S = 8.0
 SWEEP_S = 1.5
