@@ -65,7 +65,8 @@ def tools_not_here(names: Iterable[str]) -> str:
 def in_worktree(repository: str, setup: str | None, *, on_a_node: bool) -> str:
     particulars = (
         "It is on another machine and has no git history. What you change is copied back after each call, except "
-        "caches, installed dependencies and files over 32 MiB. The machine is given up while you wait for subagents."
+        "caches, large folders of dependencies and files over 32 MiB. The machine is given up while you wait for "
+        "subagents."
         if on_a_node
         else "In the sandbox, that checkout's .venv and node_modules can be used, and run your own code."
     )

@@ -60,6 +60,7 @@ from .worker_messages import (
     RunBegan,
     RunCheck,
     RunEnded,
+    Saving,
     Source,
     SteerAnswer,
     ToWorker,
@@ -157,6 +158,10 @@ class Act(Enum):
     ANNOUNCE_ENDING = auto()
 
 
+_KILL_AFTER_GRACE = SetTimer("grace", GRACE_S, Act.KILL)
+_STOP_ERRANDS_AFTER_GRACE = SetTimer("errands", GRACE_S, Act.STOP_ERRANDS)
+"""Whoever stops an execution does not wait for a slow git."""
+
 ToSupervisor = Call | Progress | Notice | Streamed | Spent | Launched
 Effect = Start | Send | Respond | SetTimer | Acknowledge | Act | ToSupervisor
 Effects = Iterator[Effect]
@@ -196,6 +201,7 @@ class Lifecycle:
         self._unread: dict[int, _Given] = {}
         self._early_reports: list[Reported] = []
         self._silent_beats = self._failed_checks = 0
+        self._is_halted = False
         # All that must be over before the ending is saved:
         self._has_worker = self._has_job = False
         self._open_calls: set[RequestId | None] = set()
@@ -287,6 +293,9 @@ class Lifecycle:
                 yield from self._run_ended(message)
             case Failed(error):
                 yield from self._fail(error)
+            case Saving():
+                if self.phase is Phase.DISPOSING:
+                    yield from (_KILL_AFTER_GRACE, *[_STOP_ERRANDS_AFTER_GRACE] * self._is_halted)
             case Notice(text):
                 yield Notice(f"{'/'.join(self.path)}: {text}" if self.path else text)
             case Text() | ToolCalled() | ToolReturned() | CommandOutput():
@@ -482,7 +491,8 @@ class Lifecycle:
         if only_if_opening and self.submitted:
             return
         yield from self._end(RunEnded("aborted", error=error))
-        yield SetTimer("errands", GRACE_S, Act.STOP_ERRANDS)  # whoever stops it does not wait for a slow git
+        self._is_halted = True
+        yield _STOP_ERRANDS_AFTER_GRACE
 
     def _fail(self, error: Error) -> Effects:
         yield from self._end(RunEnded("failed", error=error))
@@ -493,7 +503,7 @@ class Lifecycle:
         self.phase, self.ending = Phase.DISPOSING, ending
         yield Act.CANCEL_TIMERS
         if self.submitted:
-            yield from (Send(Dispose(ending.outcome)), SetTimer("grace", GRACE_S, Act.KILL))
+            yield from (Send(Dispose(ending.outcome)), _KILL_AFTER_GRACE)
         else:  # it has written nothing, so there is nothing to wait for
             yield from (Act.KILL, Act.INTERRUPT_ERRAND)
         yield Act.ANNOUNCE_ENDING

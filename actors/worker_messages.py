@@ -99,6 +99,8 @@ class Placement(Struct, frozen=True):
     """The socket of the window's Ray driver."""
     key: str
     resources: Resources
+    base: str = ""
+    """The commit that its worktree began with, once that is checked out."""
 
 
 # From the actor
@@ -236,6 +238,10 @@ class Failed(Message, frozen=True):
     error: Error
 
 
+class Saving(Message, frozen=True):
+    """Its last changes are on their way from a node, so it needs its grace again."""
+
+
 class OpenDialog(Numbered, frozen=True):
     """The window fills in the dialog's number and path."""
 
@@ -276,6 +282,7 @@ FromWorker = (
     | RunBegan
     | RunEnded
     | Failed
+    | Saving
     | Checked
     | Denied
     | ErrandDone

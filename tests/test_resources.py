@@ -31,7 +31,7 @@ def test_what_cannot_go_to_a_cluster_is_refused_with_the_fix_and_ray_is_never_lo
     assert "--cluster ADDRESS" in refusal(window) and "'cluster' is ignored" in window.notices()
     site.settings(cluster=closed_port)
     assert refusal(window).startswith(f"CLUSTER_UNAVAILABLE: No cluster answers at {closed_port}")
-    for bad in ({"cpus": 0}, {"cpu": 1}, {"gpus": 1.5}, {"memory_gb": -1}, {"cpus": "2"}):
+    for bad in ({"cpus": 0}, {"cpu": 1}, {"gpus": 1.5}, {"gpus": 1e-5}, {"memory_gb": -1}, {"cpus": "2"}):
         assert refusal(window, resources=bad).startswith("INVALID_ARGUMENT")
     site.settings(cluster="local")
     assert "a host and a port" in refusal(window)

@@ -98,5 +98,11 @@ def test_a_committed_key_reaches_no_worktree_of_a_worktree(shared, window, scrip
     assert "shared.txt" in child.last.results[0] and "notes.txt" not in child.last.results[0]
 
 
+def test_a_folder_may_become_a_symlink(shared, window, script, git):
+    shared.file("a/b.txt", "")
+    report = window.finish(script(Use("bash", command="mv a c; ln -s c a"), "done"), worktree=True)
+    assert report["worktree"]["changed"] == ["a", "a/b.txt", "c/b.txt"]
+
+
 def test_outside_a_repository_it_is_refused(window):
     assert "git repository" in window.refusal("create", name="no repository", prompt="x", worktree=True)

@@ -128,7 +128,7 @@ def _session(options: Options, job: object, *, resume: bool) -> Path:
 
 
 def _line(item: _Item, report: Report) -> bytes:
-    fields = ("outcome", "result", "output", "error", "usage", "changes", "denied")
+    fields = ("outcome", "result", "output", "error", "usage", "changes", "worktree", "denied")
     return json_line({"item": item.value, "name": report.name} | {name: getattr(report, name) for name in fields})
 
 

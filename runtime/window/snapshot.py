@@ -30,7 +30,7 @@ from ..project.trust import project_folder
 from ..store import history
 from ..store.roles import load_role, role_hash
 from ..store.tree import TreeStore
-from ..workers.cluster.clusters import Clusters
+from ..workers.cluster.clusters import Clusters, wait_for_end
 from ..workspace import worktrees
 from ..workspace.checkpoints.work import changed_paths
 from ..workspace.permissions.judge import Judge
@@ -164,7 +164,7 @@ class WindowSnapshot:
         if request.check and assignment.by_model and not mount.permissions.policy.permits("bash"):
             raise RefusedError("INVALID_ARGUMENT", "A check is a command, and this role may run none.")
         if role.resources:
-            mount = replace(mount, placement=self._placement(role.resources, record))
+            mount = replace(mount, placement=self._placement(role.resources, record, errands))
         form = kind_of(record.engine).history
         news = self._store.news(cycle.owners.get(record.id, {}).values()) if record.has_children else None
         plan = Plan(mount, agent, self, self._limits(agent.directories), news, self._approval(assignment, mount))
@@ -188,14 +188,14 @@ class WindowSnapshot:
             journal=agent.journal,
         )
 
-    def _placement(self, resources: Resources, record: Record) -> Placement:
+    def _placement(self, resources: Resources, record: Record, errands: Errands) -> Placement:
         if (kind := kind_of(record.engine)).is_self_contained:
             problem = f"The {kind.title} engine runs its own tools, so it cannot work on a cluster."
             raise RefusedError("INVALID_ARGUMENT", f"{problem} Choose the native engine, or leave out `resources`.")
         if not (address := self._options.cluster or self._settings.cluster):
             advice = f"Open it with --cluster ADDRESS, or set `cluster` in {self._root.home / 'settings.json'}."
             raise RefusedError("CLUSTER_UNAVAILABLE", f"It has `resources`, and this window has no cluster. {advice}")
-        return self._clusters.admit(address, resources, _new_tag())
+        return Placement(self._clusters.admit(address, resources, errands), _new_tag(), resources)
 
     def _fork_note(self, agent: Caller, role: Role) -> str:
         return " ".join(filter(None, [forks.NOTE, briefing.AS_SUBAGENT, self._about_worktree(agent, role)]))
@@ -232,7 +232,12 @@ class WindowSnapshot:
         opened = errands.run(worktrees.check_out, record.worktree, path, parent, inside, parents)
         command = self.projects.settings(record.directory).worktree_setup
         setup = Setup(command, not opened.has_agents_changes) if opened.needs_setup and command else None
-        return evolve(plan, mount=replace(plan.mount, setup=setup)), replace(record, worktree=opened.worktree)
+        if placement := plan.mount.placement:  # each node sets up the files that it began with, and then gets its work
+            placement = replace(placement, base=opened.worktree.base)
+            setup = Setup(command, opened.base_is_users) if command else None
+        return evolve(plan, mount=replace(plan.mount, setup=setup, placement=placement)), replace(
+            record, worktree=opened.worktree
+        )
 
     def discard_worktree(self, record: Record, errands: Errands) -> None:
         assert record.worktree
@@ -242,7 +247,7 @@ class WindowSnapshot:
         if record.worktree is None:
             return None
         if plan.mount.placement:
-            self._clusters.wait_for_end(plan.mount.placement)
+            wait_for_end(plan.mount.placement)
         path = self._worktree_path(record)
         try:
             return errands.run(worktrees.close, record.worktree, path, plan.mount.permissions)

@@ -1,6 +1,7 @@
 """Keeps a worktree and its copy on another machine alike. Each side packs its changes, and the other unpacks them."""
 
 import os
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from .checkpoints.recorder import Recorder, set_aside
 from .checkpoints.store import NOT_HELD, Change, Log, Version
 from .directory import WorkspaceError
 from .permissions.judge import Judge
+from .removing import remove_tree
 
 _PARCEL_BYTES = 2**20
 
@@ -22,7 +24,7 @@ class Parcel(Struct):
     """The contents of many changes go ahead in several parcels, and only the last lists the changes."""
 
     contents: list[bytes] = []
-    changes: list[tuple[bytes, Version | None, Version | None]] | None = None
+    changes: list[tuple[bytes, Version | None]] | None = None
 
 
 class Mirror:
@@ -42,6 +44,7 @@ class Mirror:
         self._logs = {prefix: Log(self._home, place) for prefix, place in places.items()}
         self._positions = {prefix: log.end() for prefix, log in self._logs.items()}
         self._scanned = self._recorder.scan() if scans else None
+        self._began = time.time_ns()
         self._agreed: dict[str, Version | None] = {}
 
     def _judged(self, name: str) -> Iterator[tuple[Judge, str]]:
@@ -59,29 +62,29 @@ class Mirror:
         folder = os.path.dirname(path := f"{self.top}/{name}")
         return restoring.version_now(path, self._recorder.objects) if os.path.realpath(folder) == folder else None
 
-    def news(self) -> list[Change]:
-        """Since the last call. Most are echoes of what has been unpacked, which `pack` leaves out."""
-        found: list[Change] = []
+    def news(self) -> list[str]:
+        """The names changed since the last call. Most are echoes of what was unpacked, which `pack` leaves out."""
+        found: list[str] = []
         for prefix, log in self._logs.items():
             if (end := log.end()) != (start := self._positions[prefix]):
                 self._positions[prefix] = end
-                found += (Change(prefix + each.name, each.before, None) for entry in log.since(start) for each in entry)
+                found += (prefix + each.name for entry in log.since(start) for each in entry)
         if self._scanned is not None:
             before, self._scanned = self._scanned, self._recorder.scan()
-            found += scanning.changes(before, self._scanned)
+            found += (each.name for each in scanning.changes(before, self._scanned))
         return found
 
-    def pack(self, news: Iterable[Change]) -> Iterator[Parcel]:
-        changes, contents, size, seen = [], list[bytes](), 0, set()
-        for name, before in ((each.name, self._agreed.get(each.name, each.before)) for each in news):
-            if name in seen or (self._is_home and self.is_private(name)):
+    def pack(self, names: Iterable[str]) -> Iterator[Parcel]:
+        changes, contents, size = [], list[bytes](), 0
+        for name in dict.fromkeys(names):
+            if self._is_home and self.is_private(name):
                 continue
-            seen.add(name)
-            if (now := self._version(name)) == self._agreed.get(name, Version("link")):
+            now = self._version(name)
+            if name in self._agreed and now == self._agreed[name]:
                 continue
             self._agreed[name] = now
-            changes.append((os.fsencode(name), before, now))
-            if now and now.digest and not now.digest.startswith(NOT_HELD):
+            changes.append((os.fsencode(name), now))
+            if now and now.digest and not _is_too_large(now):
                 contents.append(self._recorder.objects.get(now.digest))
                 if (size := size + len(contents[-1])) > _PARCEL_BYTES:
                     yield Parcel(contents)
@@ -92,29 +95,46 @@ class Mirror:
         """Returns what the agent and the user should know. Raises `WorkspaceError` if a file cannot be written."""
         for content in parcel.contents:
             self._recorder.objects.put(content)
-        wanted, notes = [], []
-        for encoded, before, after in parcel.changes or ():
-            name = os.fsdecode(encoded)
-            if {"", ".", ".."} & set(name.split("/")):
+        wanted, notes = [], list[str]()
+        for encoded, after in parcel.changes or ():
+            if {"", ".", ".."} & set((name := os.fsdecode(encoded)).split("/")):
                 raise WorkspaceError(f"{name!r} is not a name in the worktree.")
-            if after and after.digest.startswith(NOT_HELD):
+            present = self._version(name)
+            if _is_too_large(after):
                 notes.append(f"{name} is not copied between machines, since it is over {MAX_CHANGED_BYTES >> 20} MiB.")
             elif self._is_home and self._is_protected(name):
-                notes.append(f"{name} is protected, so its change stays on the node.")
+                is_a_file = _is_a_file(present) or _is_a_file(after)  # and no placeholder of the sandbox's
+                notes += [f"{name} is protected, so its change stays on the node."] * is_a_file
             else:
-                present = self._version(name)
-                if self._is_home and present and _is_someone_elses(present, before, after):
-                    target, present = set_aside(f"{self.top}/{name}", name, self._home), None
-                    notes.append(f"{name} was different in the worktree at home. That version was moved to {target}.")
+                if present and present != after and self._clear(name, present, after, notes):
+                    present = None
                 self._agreed[name] = after
                 wanted += [Change(name, present, after)] * (present != after)
         failed = restoring.apply(self._recorder, wanted, self._home) if wanted else {}
         for each in wanted:
-            is_a_kept_folder = each.after is None and each.before and each.before.kind == "folder"
-            if each.name in failed and not is_a_kept_folder:
+            if each.name in failed and (each.after or _is_a_file(each.before)):  # a folder may hold a secret still
                 raise WorkspaceError(f"{each.name} could not be written: {failed[each.name]}.")
         return notes
 
+    def _clear(self, name: str, present: Version, after: Version | None, notes: list[str]) -> bool:
+        """True if what was there had to be moved or deleted. At home, nothing is deleted that cannot be undone."""
+        path = f"{self.top}/{name}"
+        if not self._is_home:
+            if is_in_the_way := present.kind == "folder" and (after is None or _is_a_file(after)):
+                remove_tree(path)
+            elif is_in_the_way := _is_too_large(present):
+                os.unlink(path)
+            return is_in_the_way
+        is_news = present != self._agreed[name] if name in self._agreed else os.lstat(path).st_ctime_ns > self._began
+        if is_kept := _is_a_file(present) and (is_news or _is_too_large(present)):
+            why = "was changed at home meanwhile" if is_news else "is too large to undo"
+            notes.append(f"{name} {why}, so the version there was moved to {set_aside(path, name, self._home)}.")
+        return is_kept
 
-def _is_someone_elses(present: Version, *known: Version | None) -> bool:
-    return present.kind != "folder" and present.digest not in (each.digest for each in known if each)
+
+def _is_a_file(version: Version | None) -> bool:
+    return version is not None and version.kind != "folder"
+
+
+def _is_too_large(version: Version | None) -> bool:
+    return version is not None and version.digest.startswith(NOT_HELD)

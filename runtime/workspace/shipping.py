@@ -1,9 +1,11 @@
 """A worktree's files as git objects, for a copy on another machine. No history goes, since it may hold secrets."""
 
 import os
+import re
 import shutil
 import tempfile
 import time
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
@@ -13,13 +15,15 @@ from msgspec import Struct
 
 from ..store.files import make_folder
 from .checkpoints.scanning import Scan, changed_items
-from .checkpoints.store import Change, locked
+from .checkpoints.store import locked
 from .git import git, git_bytes, git_names
 from .mirror import Mirror
-from .worktrees import Extras, withheld
+from .worktrees import Extras, changed_in_submodules, content_of, withheld
 
 _KEPT_COMMITS = 20
 _KEPT_S = 30 * 86400
+_ENCRYPTS = re.compile(r"(?i)crypt|sops|secret|vault|strongbox|(\b|_)age")
+_NO_FILTER = ("unspecified", "unset", "set")
 _SIGNATURE = "Callboard <callboard@localhost> 1000000000 +0000"
 """Always the same, so that the same files make the same commit."""
 
@@ -27,34 +31,67 @@ _SIGNATURE = "Callboard <callboard@localhost> 1000000000 +0000"
 class Shipment(Struct, frozen=True):
     commit: str
     autocrlf: str
+    excludes: bytes
 
 
-def shipment_of(mirror: Mirror) -> tuple[Shipment, list[Change]]:
-    """What the worktree has committed, and the files that it has otherwise."""
-    top, submodules = mirror.top, Extras.of(Path(mirror.top)).submodules
-    items = {name: item for name, _, item in changed_items({}, Scan(top, (), None, {}).state) if item}
-    files = {name for name, item in items.items() if item.version and item.version.kind != "folder"}
+def shipment_of(mirror: Mirror, base: str) -> tuple[Shipment, list[str]]:
+    """The files that the worktree began with, and the names of all that differs from them now."""
+    top, extras = mirror.top, Extras.of(Path(mirror.top))
+    listed = changed_items({}, Scan(top, (), None, {}).state)
+    items = {name: item for name, _, item in listed if item and item.version}
+    folders = {name for name, item in items.items() if item.version and item.version.kind == "folder"}
 
     def is_private(name: str) -> bool:
         item = items.get(name)
         return mirror.is_private(name, holds_a_key=item.note == "key" if item and item.note != "large" else None)
 
-    committed = git_names(top, "ls-tree", "-r", "--name-only", "HEAD")
-    left_out = withheld(top).union(submodules, filter(is_private, committed))
-    inside = tuple(f"{each}/" for each in submodules)
-    copies = [name for name in files if name.startswith(inside) and not is_private(name)]
+    at_first = git_names(top, "ls-tree", "-r", "--name-only", base)
+    changed = {*git_names(top, "diff", "--name-only", "--no-renames", "--ignore-submodules=all", base, "--")}
+    changed.update(changed_in_submodules(Path(top)))
+    filters = _filters(top, at_first)
+    encrypted = {name for name, filter_ in filters.items() if _ENCRYPTS.search(filter_)}
+    left_out = withheld(top).union(extras.submodules, encrypted, filter(is_private, at_first))
+    # Git does not hold these as they are in the worktree.
+    as_they_are = [
+        name
+        for name in (*filters, *extras.submodule_files)
+        if name in items and not (items[name].note or name in changed or name in left_out or is_private(name))
+    ]
+    commit = _commit(top, base, left_out, as_they_are)
+    shipped = {*at_first, *as_they_are} - left_out
+    their_folders = {str(folder) for name in shipped for folder in Path(name).parents[:-1]}
+    others = changed | (items.keys() - folders - shipped) | (folders ^ their_folders)
+    autocrlf = git(top, "config", "--default=false", "--get", "core.autocrlf")
+    excludes = content_of(Path(top, git(top, "rev-parse", "--git-path", "info/exclude"))) or b""
+    return Shipment(commit, autocrlf, excludes), sorted(others - encrypted)
+
+
+def _filters(top: str, names: list[str]) -> dict[str, str]:
+    fields = git(top, "check-attr", "-z", "--stdin", "filter", names=names).split("\0")
+    return {name: each for name, each in zip(fields[::3], fields[2::3], strict=False) if each not in _NO_FILTER}
+
+
+def _commit(top: str, base: str, left_out: set[str], as_they_are: list[str]) -> str:
     with tempfile.TemporaryDirectory() as folder:
         index = f"{folder}/index"
-        git(top, "read-tree", "HEAD", index=index)
+        git(top, "read-tree", base, index=index)
         git(top, "update-index", "--force-remove", "-z", "--stdin", names=left_out, index=index)
-        git(top, "update-index", "--add", "-z", "--stdin", names=copies, index=index)
+        git(top, "update-index", "-z", "--index-info", names=_index_entries(top, as_they_are), index=index)
         tree = git(top, "write-tree", index=index)
-    text = f"tree {tree}\nauthor {_SIGNATURE}\ncommitter {_SIGNATURE}\n\nThe files at the start of this task\n"
-    commit = git_bytes(top, "hash-object", "-t", "commit", "-w", "--stdin", given=text.encode()).decode().strip()
-    status = git_names(top, "status", "--porcelain", "--no-renames", "--untracked-files=no", "--ignore-submodules=all")
-    others = files.difference(committed, copies).union(line[3:] for line in status)
-    autocrlf = git(top, "config", "--default=false", "--get", "core.autocrlf")
-    return Shipment(commit, autocrlf), [Change(name, None, None) for name in sorted(others)]
+    text = f"tree {tree}\nauthor {_SIGNATURE}\ncommitter {_SIGNATURE}\n\nThe files at the start of this work\n"
+    return git_bytes(top, "hash-object", "-t", "commit", "-w", "--stdin", given=text.encode()).decode().strip()
+
+
+def _index_entries(top: str, names: list[str]) -> Iterator[str]:
+    storing = ("hash-object", "-w", "--no-filters")
+    links = {name for name in names if os.path.islink(f"{top}/{name}")}
+    for name in links:
+        target = os.readlink(os.fsencode(f"{top}/{name}"))
+        yield f"120000 {git_bytes(top, *storing, '--stdin', given=target).decode().strip()}\t{name}"
+    files = [name for name in names if name not in links]
+    for batch in (files[start : start + 500] for start in range(0, len(files), 500)):
+        for name, blob in zip(batch, git(top, *storing, "--", *batch).split(), strict=True):
+            yield f"{'100755' if os.stat(f'{top}/{name}').st_mode & 0o100 else '100644'} {blob}\t{name}"
 
 
 def write_pack(top: str, commit: str, they_have: list[str], into: IO[bytes]) -> None:
@@ -98,6 +135,8 @@ class Depot:
                 self._git("update-ref", f"refs/shipped/{time.time_ns()}", commit)
                 self._prune()
             self._git("config", "core.autocrlf", self._shipment.autocrlf)
+            make_folder(self._folder / "info")
+            (self._folder / "info/exclude").write_bytes(self._shipment.excludes)
             self._git("worktree", "add", "--detach", "--no-checkout", "--", str(path), commit)
         git(path, "read-tree", "-u", "--reset", "HEAD")
 

@@ -32,6 +32,8 @@ class Extras(msgspec.Struct):
     submodules: list[str] = []
     from_setup: list[str] | None = None
     """The ignored files that were there when the agent began. `None` until then."""
+    users_base: str | None = None
+    """Its base, if no agent had a hand in that."""
 
     @staticmethod
     def _file(path: Path) -> Path:
@@ -55,6 +57,7 @@ class Opened(msgspec.Struct):
     needs_setup: bool
     has_agents_changes: bool
     """An agent has had a hand in the files that it starts from."""
+    base_is_users: bool
 
 
 def choose(directory: str, name: str, agent: str) -> Worktree:
@@ -82,7 +85,8 @@ def check_out(worktree: Worktree, path: Path, parent: str, inside: str, permissi
         _remove_folder(worktree, path)
     if (path / ".git").exists():
         git(worktree.repository, "worktree", "repair", "--", str(path))  # in case the repository has been moved
-        return Opened(worktree, Extras.of(path).from_setup is None, True)
+        extras = Extras.of(path)
+        return Opened(worktree, extras.from_setup is None, True, extras.users_base == worktree.base)
     source = git(parent, "rev-parse", "--show-toplevel")
     judge = Judge(source, permissions)
     is_new, by_agents = not is_there(worktree, path), True
@@ -105,10 +109,12 @@ def check_out(worktree: Worktree, path: Path, parent: str, inside: str, permissi
     git(path, "update-index", "--skip-worktree", "-z", "--stdin", names=private)
     git(path, "checkout-index", "--all", "--index")
     submodules = [name for stage, name in tracked if stage.startswith(_GITLINK)]
-    Extras(dict(_copy_submodules(submodules, source, path, judge)), submodules).save(path)
+    Extras(
+        dict(_copy_submodules(submodules, source, path, judge)), submodules, None, None if by_agents else worktree.base
+    ).save(path)
     os.makedirs(path / inside, exist_ok=True)
     unfinished.unlink()
-    return Opened(worktree, True, by_agents)
+    return Opened(worktree, True, by_agents, not by_agents)
 
 
 def withheld(path: str) -> set[str]:
@@ -123,11 +129,19 @@ def _commit_of_files(top: str, judge: Judge) -> tuple[str, list[str]]:
         return head, []
     with tempfile.TemporaryDirectory() as folder:
         git(top, "read-tree", head, index=f"{folder}/index")
-        git(
-            top, "update-index", "--add", "--remove", "--replace", "-z", "--stdin", names=names, index=f"{folder}/index"
-        )
+        _stage(top, names, f"{folder}/index")
         tree = git(top, "write-tree", index=f"{folder}/index")
     return git(top, "commit-tree", tree, "-p", head, "-m", "The parent's uncommitted changes"), names
+
+
+def _stage(top: Path | str, names: list[str], index: str | None = None) -> None:
+    """Git refuses to look for a file whose folder has become a symlink."""
+    folders = {os.path.dirname(name) for name in names}
+    linked = {each for each in folders if os.path.realpath(Path(top, each)) != str(Path(os.path.realpath(top), each))}
+    if gone := {name for name in names if os.path.dirname(name) in linked}:
+        git(top, "update-index", "--force-remove", "-z", "--stdin", names=gone, index=index)
+    present = (name for name in names if name not in gone)
+    git(top, "update-index", "--add", "--remove", "--replace", "-z", "--stdin", names=present, index=index)
 
 
 def _to_commit(top: Path | str, judge: Judge) -> list[str]:
@@ -218,7 +232,7 @@ def commit_work(path: Path, permissions: Permissions) -> None:
             name for name in names if not name.startswith(tuple(each for each in from_setup if each.endswith("/")))
         ]
         git(path, "read-tree", "-m", "-i", "HEAD")  # what the agent staged may hold a secret
-        git(path, "update-index", "--add", "--remove", "--replace", "-z", "--stdin", names=names)
+        _stage(path, names)
         if (tree := git(path, "write-tree")) != git(path, "rev-parse", "HEAD^{tree}"):
             commit = git(path, "commit-tree", tree, "-p", "HEAD", "-m", "A subagent's work")
             git(path, "update-ref", "-m", "commit: A subagent's work", "HEAD", commit)

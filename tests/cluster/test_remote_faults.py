@@ -7,8 +7,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from harness.cluster import ADDRESS
-from harness.model import Hold, Use
+from harness.cluster import ADDRESS, Uplink
+from harness.model import PATIENCE_S, Hold, Use
 from harness.site import ending, eventually
 
 PROMISED_S = 10
@@ -18,18 +18,18 @@ STUBBORN = "trap '' TERM; setsid sleep 300 & (setsid sleep 300 &); echo late > l
 class Work:
     """A subagent that has returned one change, and is in a command that resists being ended."""
 
-    def __init__(self, site, cluster, approve):
+    def __init__(self, site, cluster, approve, address=ADDRESS):
         self.site, self.cluster = site, cluster
-        self.window = site.open("--cluster", ADDRESS, "--approve", approve)
+        self.window = site.open("--cluster", address, "--approve", approve)
         task = site.script(Use("bash", command="echo once >> returned.txt"), Use("bash", command=STUBBORN))
         self.name = self.window.start(task, resources={"cpus": 1})
-        eventually(lambda: [each.name() for each in cluster.workspace_processes()].count("sleep") == 3)
+        eventually(lambda: cluster.sleeping() == 3)
         (self.node,) = (node for node in cluster.nodes if node.workspace_processes())
 
     def leaves_no_process(self):
         began = time.monotonic()
         eventually(lambda: not self.node.workspace_processes(), "the node to end everything")
-        assert time.monotonic() - began < PROMISED_S
+        assert time.monotonic() - began < PROMISED_S and not self.node.copies()
 
     def fails_once_the_node_is_clear(self):
         report = self.window.report(self.name)
@@ -83,11 +83,49 @@ def test_a_cut_link_ends_everything_in_time(work):
         work.leaves_no_process()
 
 
-def test_a_killed_gateway(work):
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+def test_a_lost_gateway(work, fault):
     (gateway,) = (each for each in work.window.descendants() if any("_raylet" in m.path for m in each.memory_maps()))
-    gateway.kill()
+    gateway.send_signal(fault)
     assert "connection to the cluster" in work.fails_once_the_node_is_clear()
     work.goes_on(work.window)
+
+
+def test_a_laptop_loses_its_link(site, cluster):
+    uplink = Uplink()
+    work = Work(site, cluster, "all", uplink.address)
+    queued = [work.window.start(site.script(Hold()), resources={"cpus": 2}) for _ in range(2)]
+    uplink.up.clear()
+    work.leaves_no_process()
+    work.fails_once_the_node_is_clear()
+    assert [work.window.report(name)["outcome"] for name in queued] == ["failed"] * 2
+    uplink.up.set()
+    work.goes_on(work.window)
+
+
+def test_a_node_that_is_out_of_reach_is_passed_over(site, window, cluster):
+    with cluster.nodes[0].cut_off():
+        assert [ending(window.finish(site.script("done"), resources={})) for _ in range(3)] == [("completed", None)] * 3
+
+
+def test_a_node_lost_while_the_model_thinks(site, window, cluster):
+    hold = Hold()
+    name = window.start(site.script(Use("write", path="returned.txt", content=""), hold), resources={})
+    hold.reached()
+    for process in cluster.workspace_processes():
+        process.kill()
+    report = window.report(name)
+    assert ending(report) == ("failed", "NODE_LOST") and report["worktree"]["changed"] == ["returned.txt"]
+
+
+def test_closing_does_not_wait_for_a_cluster_that_hangs(site):
+    uplink = Uplink()
+    uplink.up.clear()
+    window = site.open("--cluster", uplink.address)
+    request = window.send("create", name="a", prompt="x", resources={})
+    assert uplink.is_used.wait(PATIENCE_S)
+    window.send("close")
+    assert window.reply(request)["code"] == "ROOT_CLOSING" and window.next("closed")
 
 
 def test_a_killed_keeper_on_the_node(work):
@@ -96,11 +134,12 @@ def test_a_killed_keeper_on_the_node(work):
     work.goes_on(work.window)
 
 
-def test_a_killed_node(site, work):
+@pytest.mark.parametrize("only_the_raylet", [True, False])
+def test_a_killed_node(site, work, only_the_raylet):
     thinking = Hold()
     local = work.window.start(site.script(thinking))
     try:
-        work.node.kill_raylet()
+        work.node.kill_ray(only_the_raylet=only_the_raylet)
         work.leaves_no_process()
         assert work.node.address in work.fails_once_the_node_is_clear()
         thinking.release()

@@ -61,7 +61,7 @@ def test_many_subagents_change_and_test_a_real_project_and_their_work_merges(sit
     )
     assert f"{len(tasks)} passed" in at_home.stdout
     assert not cluster.workspace_processes()
-    assert not [path for node in cluster.nodes for path in node.folder.glob("user/.callboard/cluster/work/*")]
+    assert not any(node.copies() for node in cluster.nodes)
 
 
 def test_changes_come_home_after_each_call_and_can_be_reviewed(site, window):
@@ -146,7 +146,9 @@ def test_no_secret_reaches_a_node_or_its_commands(site, cluster):
     assert not [
         text for text in (b"password", b"PASSWORD", b"PRIVATE KEY", b"denied by", b"not committed") if text in held
     ]
-    for printed in task.last.results:
+    local = site.script(bash("env", outside_sandbox="to see"), "done")
+    window.finish(local)
+    for printed in task.last.results + local.last.results:
         assert "PATH=" in printed and "key-" not in printed and cluster.token["RAY_AUTH_TOKEN"] not in printed
     hold.release()
     assert window.report(name)["worktree"]["changed"] == []
@@ -188,6 +190,76 @@ def test_the_set_up_runs_on_the_node_and_is_not_the_agents_work(site, window):
     report = window.finish(task, resources=ONE)
     assert task.last.results == ["ready"] and report["worktree"]["changed"] == ["own"]
     assert not Path(report["worktree"]["path"], "tools").exists()
+
+
+def test_a_later_node_sets_up_unasked_and_then_gets_the_agents_work(site, window):
+    site.file(".gitattributes", "* text=auto\n*.bat eol=crlf\n")
+    site.file("old/deep/a.txt", "")
+    site.file("was-a-folder/deep/a.txt", "")
+    commit_all(site)
+    site.settings(worktree_setup="[ -d deps ] || (mkdir deps; touch deps/lib); echo set up | tee -a shared.txt > made")
+    changing = "echo own | tee -a shared.txt made deps/cache a.bat; rm -r old was*; touch was-a-folder; mkdir empty"
+    name = window.finish(site.script(bash(changing), "done"), resources=ONE)["name"]
+    later = site.script(bash("cat shared.txt made a.bat; ls -d deps/* empty old was*; echo more >> a.bat"), "done")
+    assert ending(window.again(name, later)) == DONE and not (window.all("dialog") or window.notices())
+    expected = "original|set up|own|set up|own|own|deps/cache|deps/lib|empty|was-a-folder|[stderr]"
+    assert later.last.results[-1].replace("\n", "|").startswith(expected)
+
+
+def test_filtered_files_go_as_they_are_and_encrypted_ones_stay(site, window):
+    for name in ("turned", "git-crypt"):
+        for way in ("clean", "smudge"):
+            subprocess.run(["git", "config", f"filter.{name}.{way}", "tr a-z n-za-m"], cwd=site.project, check=True)
+    site.file(".gitattributes", "*.dat filter=turned\n*.enc filter=git-crypt\n")
+    site.file(".git/info/exclude", "*.tmp\n")
+    commit_all(site, "a.dat", "b.enc")
+    first = site.script(bash("ls; cat a.dat; echo ' one' >> a.dat; touch x.tmp; git status --short"), "done")
+    name = window.finish(first, resources=ONE)["name"]
+    window.again(name, site.script(bash("echo two >> a.dat"), "done"))
+    assert first.last.results == ["a.dat\nshared.txt\ncommitted M a.dat"] and not window.notices()
+    window.ask("merge", name=name)
+    assert (site.project / "a.dat").read_text() == "committed one\ntwo\n"
+
+
+def test_a_submodules_files_go_out_and_its_changes_come_back(site, window):
+    making = "git init -q lib && cd lib && echo one > a && ln -s a link && git add . && git $0 commit -qm x"
+    subprocess.run(["sh", "-c", making, "-c user.name=x -c user.email=x@example.invalid"], cwd=site.project, check=True)
+    commit_all(site)
+    name = window.finish(site.script(bash("echo two >> lib/link"), "done"), resources=ONE)["name"]
+    later = site.script(bash("cat lib/link"), "done")
+    assert window.again(name, later)["worktree"]["changed"] == ["lib/a"] and later.last.results[-1] == "one\ntwo"
+
+
+def test_what_both_sides_change_at_once_is_kept(site, window, cluster):
+    name = window.start(site.script(bash("sleep 3; echo node > shared.txt"), "done"), resources=ONE)
+    eventually(cluster.sleeping)
+    (home,) = (site.home / "worktrees").glob("*/*/")
+    (home / "shared.txt").write_text("home")
+    window.report(name)
+    assert (home / "shared.txt").read_text() == "node\n" and "changed at home meanwhile" in window.notices()
+    assert [path.read_text() for path in site.home.glob("set-aside/*/shared.txt")] == ["home"]
+
+
+MANY = "mkdir many; for n in {1..12000}; do echo $n > many/$n; done"
+
+
+def test_all_that_a_stopped_command_changed_comes_back_however_long_that_takes(site, window, cluster):
+    name = window.start(site.script(bash(f"{MANY}; sleep 300")), resources=ONE)
+    eventually(cluster.sleeping)
+    window.ask("stop", name=name)
+    assert len(window.report(name)["worktree"]["changed"]) == 12000
+
+
+def test_what_runs_in_the_background_comes_back_with_any_call_and_at_the_end(site, window, cluster):
+    written, ending_now = Hold(Use("ls")), Hold()
+    background = "(sleep 1; touch early; trap 'touch last; exit' TERM; sleep 300 & sleep 300 & wait) > /dev/null &"
+    name = window.start(site.script(bash(background), written, ending_now), resources=ONE)
+    eventually(lambda: cluster.sleeping() == 2)
+    written.release()
+    ending_now.reached()
+    assert list(site.home.glob("worktrees/*/*/early"))
+    ending_now.release()
+    assert window.report(name)["worktree"]["changed"] == ["early", "last"]
 
 
 def test_a_stopped_command_returns_its_output_and_changes(site, window):
@@ -239,9 +311,29 @@ def test_a_waiting_parent_makes_room_for_its_child(site, window):
     assert lead.last.results[-1] == "original" and report["worktree"]["changed"] == ["copy.txt", "shared.txt"]
 
 
+def test_a_remote_parent_reads_its_childs_worktree(site, window):
+    child = site.script(Use("write", path="a.txt", content="the child's"), "done")
+
+    def once_reported(seen):
+        if not (place := re.search(r"read it in (\S+)\.", seen.text("user"))):
+            return "waiting"
+        return "done" if len(seen.results) > 1 else Use("read", path=f"{place[1]}/a.txt")
+
+    lead = site.script(Use("subagent", name="c", prompt=child, worktree=True), once_reported)
+    window.finish(lead, role="lead", resources=ONE)
+    assert "the child's" in lead.last.results[-1]
+
+
+def test_a_sandbox_in_a_subfolder_gives_no_notice(site):
+    commit_all(site, "part/a.txt")
+    inside = site.open("--cluster", ADDRESS, session=site.folder / "part.jsonl", cwd=site.project / "part")
+    assert inside.finish(site.script(bash("touch b"), "done"), resources=ONE)["changes"] == ["b"]
+    assert not inside.notices()
+
+
 def test_closing_the_window_ends_what_runs_on_a_node(site, window, cluster):
     window.start(site.script(bash("sleep 300")), resources=ONE)
-    eventually(lambda: "sleep" in [each.name() for each in cluster.workspace_processes()])
+    eventually(cluster.sleeping)
     window.close()
     assert not cluster.workspace_processes()
 

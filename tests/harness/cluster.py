@@ -3,8 +3,10 @@
 import contextlib
 import os
 import secrets
+import socket
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import psutil
@@ -52,6 +54,14 @@ class Cluster:
     def join(self, site):
         site.env |= self.token
         return site
+
+    def sleeping(self):
+        """How many `sleep` commands are running on the nodes."""
+        count = 0
+        for process in self.workspace_processes():
+            with contextlib.suppress(psutil.Error):
+                count += process.name() == "sleep"
+        return count
 
     def node_at(self, text):
         return next(node for node in self.nodes if node.address in text)
@@ -118,9 +128,14 @@ class Node:
                     found.append(process)
         return found
 
-    def kill_raylet(self):
-        (raylet,) = (process for process in self.processes() if process.name() == "raylet")
-        raylet.kill()
+    def copies(self):
+        return list(self.folder.glob("user/.callboard/cluster/work/*"))
+
+    def kill_ray(self, *, only_the_raylet):
+        for process in self.processes() - set(self.workspace_processes()):
+            with contextlib.suppress(psutil.Error):
+                if process.name() == "raylet" or not only_the_raylet:
+                    process.kill()
 
     def restart(self):
         for process in self.processes():
@@ -139,3 +154,27 @@ class Node:
 
     def bytes_received(self):
         return psutil.net_io_counters(pernic=True)[self._link].bytes_sent
+
+
+class Uplink:
+    """A laptop's way to the client address. While it is not `up`, nothing passes and nobody is told."""
+
+    def __init__(self):
+        self._server = socket.create_server(("127.0.0.1", 0))
+        self.address = f"ray://127.0.0.1:{self._server.getsockname()[1]}"
+        self.up, self.is_used = threading.Event(), threading.Event()
+        self.up.set()
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        while True:
+            ends = self._server.accept()[0], socket.create_connection((HEAD, 10001))
+            self.is_used.set()
+            for pair in (ends, ends[::-1]):
+                threading.Thread(target=self._pass_on, args=pair, daemon=True).start()
+
+    def _pass_on(self, source, target):
+        with contextlib.suppress(OSError), source:
+            while (data := source.recv(2**16), self.up.wait())[0]:
+                target.sendall(data)
+            target.shutdown(socket.SHUT_WR)

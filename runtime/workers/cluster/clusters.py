@@ -1,5 +1,6 @@
 """The supervisor's side: a gateway process for each cluster, which lives on the supervisor's beats."""
 
+import itertools
 import socket
 import threading
 import time
@@ -8,90 +9,106 @@ from importlib.util import find_spec
 
 import msgspec
 
-from ....actors.errors import RefusedError
+from ....actors.errors import Error, RefusedError
 from ....actors.messages import Resources
 from ....actors.ports import Errands, Launcher
 from ....actors.worker_messages import Placement
 from ...options import host_and_port
 from ..channel import Client
-from .wire import BEAT_S, LEASE_S, PATIENCE_S, SWEEP_S, Admit, Beat, End, Over
+from .wire import BEAT_S, LEASE_S, SWEEP_S, Admit, Beat, End, Over
 
 _KNOCK_PATIENCE_S = 3.0
+_START_PATIENCE_S = 30.0
+_CONNECT_PATIENCE_S = (12.0, 30.0)
+"""A first connection through Ray's client server sometimes hangs, and a second then works."""
+
+
+class _Gateway:
+    def __init__(self, errands: Errands, address: str, path: str) -> None:
+        self.path, self._errands = path, errands
+        self.running = threading.Thread(target=self._run, args=(address,), name="gateway", daemon=True)
+        self.running.start()
+        deadline = time.monotonic() + _START_PATIENCE_S
+        while self.running.is_alive() and not self._beat() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        threading.Thread(target=self._keep_beating, name="beats", daemon=True).start()
+
+    def _run(self, address: str) -> None:
+        from . import gateway
+
+        with suppress(RefusedError):  # those who needed it find that it has gone
+            self._errands.run(gateway.serve, address, self.path)
+
+    def _keep_beating(self) -> None:
+        while self._beat():
+            time.sleep(BEAT_S)
+        self._errands.stop(for_good=True)  # its leases have run out, and its workers must hear of that
+
+    def _beat(self) -> bool:
+        with suppress(OSError, EOFError):
+            _ask(self.path, Beat(), LEASE_S)
+            return True
+        return False
 
 
 class Clusters:
     """Ray's driver ends its own process when a cluster is lost, so it is kept out of the supervisor's."""
 
     def __init__(self, launcher: Launcher, scratch: str) -> None:
-        self._launcher, self._scratch = launcher, scratch
-        self._gateways: dict[str, tuple[str, threading.Thread]] = {}
-        self._started = 0
+        self._launcher, self._paths = launcher, (f"{scratch}/gateway-{number}" for number in itertools.count())
+        self._gateways: dict[str, _Gateway] = {}
         self._starting = threading.Lock()
 
-    def admit(self, address: str, resources: Resources, key: str) -> Placement:
-        """Refuses what the cluster could never hold. Nothing is placed yet."""
-        if resources.gpus > 1 and resources.gpus % 1:
-            raise RefusedError("INVALID_ARGUMENT", "Ray takes a fraction of one of `gpus`, or a whole number of them.")
+    def admit(self, address: str, resources: Resources, errands: Errands) -> str:
+        """Refuses what the cluster could never hold. Nothing is placed yet. Returns the gateway's socket."""
+        host_and_port(address)
+        if 0 < resources.gpus < 0.001 or (resources.gpus > 1 and resources.gpus % 1):
+            raise RefusedError("INVALID_ARGUMENT", "`gpus` is a whole number, or a fraction of one from 0.001 up.")
         if not find_spec("ray"):
             advice = "in Callboard's source folder, run pip install '.[ray]'"
             raise RefusedError("CLUSTER_UNAVAILABLE", f"A cluster needs the ray extra: {advice}")
-        try:
-            socket.create_connection(host_and_port(address), _KNOCK_PATIENCE_S).close()  # Ray would try for minutes
-        except OSError as error:
-            advice = "Check the address, and that its head is running (ray status)."
-            raise RefusedError("CLUSTER_UNAVAILABLE", f"No cluster answers at {address}: {error}. {advice}") from None
-        for _ in range(2):  # a gateway that has failed may just be leaving
-            with suppress(OSError, EOFError):
-                path = self._gateway(address)
-                if refusal := _ask(path, Admit(resources), PATIENCE_S + 10).error:
-                    raise RefusedError(refusal.code, refusal.message)
-                return Placement(path, key, resources)
-        raise RefusedError("CLUSTER_UNAVAILABLE", f"Ray's driver stopped answering while it connected to {address}.")
+        spent = None
+        for patience_s in _CONNECT_PATIENCE_S:
+            gateway = self._gateway(address, spent)
+            answer = errands.run(seek_admission, address, gateway.path, Admit(resources, patience_s))
+            if not answer.is_spent:
+                break
+            spent = gateway
+        if answer.error:
+            raise RefusedError(answer.error.code, answer.error.message)
+        return gateway.path
 
-    def _gateway(self, address: str) -> str:
+    def _gateway(self, address: str, spent: _Gateway | None) -> _Gateway:
         with self._starting:
-            if address not in self._gateways or not self._gateways[address][1].is_alive():
-                self._started += 1
-                path = f"{self._scratch}/gateway-{self._started}"
-                running = threading.Thread(target=_run, args=(self._launcher.errands(None), address, path), daemon=True)
-                running.start()
-                self._gateways[address] = path, running
-                deadline = time.monotonic() + PATIENCE_S
-                while running.is_alive() and not _beat(path) and time.monotonic() < deadline:
-                    time.sleep(0.01)
-                threading.Thread(target=_beat_while, args=(running, path), daemon=True).start()
-            return self._gateways[address][0]
-
-    def wait_for_end(self, placement: Placement) -> None:
-        """Until its node confirms that nothing is running, or its lease must have run out."""
-        began = time.monotonic()
-        try:
-            _ask(placement.gateway, End(placement.key), LEASE_S + SWEEP_S)
-        except (OSError, EOFError):  # a gateway that is dead or frozen renews nothing
-            time.sleep(max(0, began + LEASE_S + SWEEP_S - time.monotonic()))
+            if (known := self._gateways.get(address)) is None or known is spent or not known.running.is_alive():
+                self._gateways[address] = _Gateway(self._launcher.errands(None), address, next(self._paths))
+            return self._gateways[address]
 
 
-def _run(errands: Errands, address: str, path: str) -> None:
-    from . import gateway
-
-    with suppress(RefusedError):  # those who needed it find that it has gone
-        errands.run(gateway.serve, address, path)
-
-
-def _beat_while(running: threading.Thread, path: str) -> None:
-    while running.is_alive():
-        _beat(path)
-        running.join(BEAT_S)
-
-
-def _beat(path: str) -> bool:
-    with suppress(OSError, EOFError):
-        _ask(path, Beat(), LEASE_S)
-        return True
-    return False
+def seek_admission(address: str, path: str, request: Admit) -> Over:
+    """An errand, so that a stop need not wait for a slow cluster."""
+    try:
+        socket.create_connection(host_and_port(address), _KNOCK_PATIENCE_S).close()  # Ray would try for minutes
+    except OSError as error:
+        advice = "Check the address, and that its head is running (ray status)."
+        return Over(Error("CLUSTER_UNAVAILABLE", f"No cluster answers at {address}: {error}. {advice}"))
+    try:
+        return _ask(path, request, None)
+    except (OSError, EOFError):
+        message = f"Ray's driver died while it connected to {address}. Check the cluster with ray status."
+        return Over(Error("CLUSTER_UNAVAILABLE", message), is_spent=True)
 
 
-def _ask(path: str, request: Admit | Beat | End, patience_s: float) -> Over:
+def wait_for_end(placement: Placement) -> None:
+    """Until its node confirms that nothing is running, or its lease must have run out."""
+    began = time.monotonic()
+    try:
+        _ask(placement.gateway, End(placement.key), LEASE_S + SWEEP_S)
+    except (OSError, EOFError):  # a gateway that is dead or frozen renews nothing
+        time.sleep(max(0, began + LEASE_S + SWEEP_S - time.monotonic()))
+
+
+def _ask(path: str, request: Admit | Beat | End, patience_s: float | None) -> Over:
     with Client(path) as line:
         line.send_bytes(msgspec.msgpack.encode(request))
         if not line.poll(patience_s):

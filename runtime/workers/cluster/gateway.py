@@ -7,9 +7,9 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from ....actors.errors import Error, RefusedError, describe, error_of
-from ....actors.messages import Resources
 from ....actors.worker_messages import Placement
-from .wire import PATIENCE_S, Admit, Beat, End, Line, Over, Place, ToGateway
+from .blocking import off_the_loop
+from .wire import LEASE_S, Admit, Beat, End, Line, Over, Place, ToGateway
 
 if TYPE_CHECKING:
     from .nodes import Nodes
@@ -23,6 +23,7 @@ def serve(address: str, path: str) -> None:
     """An errand that lasts as long as the window."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"  # under `uv run`, Ray would upload the current directory
+    os.environ["RAY_CLIENT_RECONNECT_GRACE_PERIOD"] = str(int(LEASE_S))  # for which a killed window's queue lives on
     for stream in (1, 2):  # Ray writes to them from C++, and they may be the user's terminal
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     serving = threading.Thread(target=asyncio.run, args=(_Gateway(address).serve(path),))  # this one has a loop
@@ -33,7 +34,7 @@ def serve(address: str, path: str) -> None:
 class _Gateway:
     def __init__(self, address: str) -> None:
         self._address = address
-        self._connecting: asyncio.Task[Nodes] | None = None
+        self._connecting: asyncio.Future[Nodes] | None = None
         self._tenancies: dict[str, Tenancy] = {}
 
     async def serve(self, path: str) -> None:
@@ -42,10 +43,10 @@ class _Gateway:
 
     async def _attend(self, line: Line) -> None:
         with suppress(OSError, EOFError):
-            error = None
-            match await line.receive(ToGateway):
-                case Admit(resources):
-                    error = await self._refusal_of(resources)
+            answer = Over()
+            match request := await line.receive(ToGateway):
+                case Admit():
+                    answer = await self._admit(request)
                 case Beat():
                     for each in self._tenancies.values():
                         each.beat.set()
@@ -53,24 +54,24 @@ class _Gateway:
                     await self._tenancies[key].end()
                 case Place(placement):
                     await self._host(placement, line)
-            await line.send(Over(error))
+            await line.send(answer)
         line.close()
 
-    async def _refusal_of(self, resources: Resources) -> Error | None:
+    async def _admit(self, request: Admit) -> Over:
+        self._connecting = self._connecting or off_the_loop(self._connect)
         try:
-            async with asyncio.timeout(PATIENCE_S):
-                self._connecting = self._connecting or asyncio.create_task(asyncio.to_thread(self._connect))
-                await (await asyncio.shield(self._connecting)).refuse_unless_any_could_hold(resources)
+            nodes = await asyncio.wait_for(asyncio.shield(self._connecting), request.connect_within_s)
+            await nodes.refuse_unless_any_could_hold(request.resources)
         except RefusedError as refusal:
-            if self._connecting and self._connecting.exception():
+            if self._connecting.exception():
                 self._leave_soon()
-            return error_of(refusal)
+            return Over(error_of(refusal))
         except Exception as failure:
             self._leave_soon()
-            cause = f"no answer within {PATIENCE_S:g} s" if isinstance(failure, TimeoutError) else describe(failure)
-            advice = "Check that this is a Ray head's address, and run ray status."
-            return Error("CLUSTER_UNAVAILABLE", f"The cluster at {self._address} failed: {cause[:500]}. {advice}")
-        return None
+            cause = "it does not answer" if isinstance(failure, TimeoutError) else describe(failure)[:500]
+            message = f"The cluster at {self._address} failed: {cause}. Check it with ray status, and try again."
+            return Over(Error("CLUSTER_UNAVAILABLE", message), is_spent=True)
+        return Over()
 
     def _connect(self) -> "Nodes":
         from .nodes import connect
@@ -79,7 +80,7 @@ class _Gateway:
 
     def _leave_soon(self) -> None:
         """A driver cannot connect a second time."""
-        asyncio.get_running_loop().call_later(_LINGER_S, lambda: self._tenancies or os._exit(0))
+        asyncio.get_running_loop().call_later(_LINGER_S, lambda: self._leave_soon() if self._tenancies else os._exit(0))
 
     async def _host(self, placement: Placement, line: Line) -> None:
         from .tenancy import Tenancy

@@ -5,6 +5,7 @@ import glob
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -33,6 +34,7 @@ class Guest:
     _workspace: Workspace
     _mirror: Mirror
     _operation: "asyncio.Task[object]"
+    _finishing: "asyncio.Task[None]"
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -94,10 +96,11 @@ class Guest:
             *notes, call = from_exactly(step.calls, Calls)
             for note in notes:
                 self._call(note)
-            self._operation, self._is_setting_up = asyncio.create_task(self._perform(call)), call.function == "set_up"
-        if step.interrupt:
+            self._operation, self._is_setting_up = asyncio.create_task(self._call(call)), call.function == "set_up"
+            self._finishing = asyncio.create_task(self._finish(changes_nothing=call.function.startswith("judge_")))
+        if step.interrupt and not self._operation.cancelling():
             self._operation.cancel()
-        if not (await asyncio.wait([self._operation], timeout=_ANSWER_WITHIN_S))[0]:
+        if not (await asyncio.wait([self._finishing], timeout=_ANSWER_WITHIN_S))[0]:
             output, self._output = self._output, b""
             return Reply(output=output)
         if self._parcels is None:
@@ -108,16 +111,14 @@ class Guest:
         self._parcels = None
         return Reply(exactly(self._outcome()), parcel if parcel.changes else None)
 
-    def _call(self, call: Errand) -> object:
+    def _call(self, call: Errand) -> Any:
         function = getattr(operations, call.function)
         return function(self._workspace, *arguments_for(function, call.arguments, after=1))
 
-    async def _perform(self, call: Errand) -> object:
-        try:
-            return await self._call(call)  # type: ignore[misc]
-        finally:
-            if call.function == "close" or self._workspace.shell.interrupted:  # there is no later command to do it
-                await asyncio.to_thread(self._workspace.recorder.close)
+    async def _finish(self, *, changes_nothing: bool) -> None:
+        await asyncio.wait([self._operation])
+        if not changes_nothing:
+            await self._workspace.shell.catch_up(after_an_interruption=self._operation.cancelled())
 
     def _outcome(self) -> Outcome:
         outcome = Outcome(notices=self._notices.copy(), interrupted_output=self._workspace.shell.interrupted)

@@ -23,8 +23,19 @@ from .wire import LEASE_S, SHORT_BYTES, Line
 class Lodging:
     """Ray kills an actor without ending all that it started, so the lease is kept by a keeper out of Ray's reach."""
 
-    async def start(self) -> tuple[str, float]:
-        """Returns the node's address and its time."""
+    async def address(self) -> str:
+        """Nothing is started until the window has shown that it is still there."""
+        self._unclaimed = asyncio.get_running_loop().call_later(LEASE_S, os._exit, 0)
+        self._starting: asyncio.Task[float] | None = None
+        return str(ray.util.get_node_ip_address())  # type: ignore[no-untyped-call]
+
+    async def start(self) -> float:
+        """Returns the node's time."""
+        self._unclaimed.cancel()
+        self._starting = asyncio.create_task(self._start())
+        return await self._starting
+
+    async def _start(self) -> float:
         make_folder(folder := home() / "cluster/work")
         self._scratch = Scratch(folder)
         self._lifeline, their_lifeline = multiprocess.Pipe()
@@ -45,7 +56,7 @@ class Lodging:
         self._request, self._reply = bytearray(), b""
         self._ending = asyncio.create_task(self._see_it_end())
         self._until = (now := time.monotonic()) + LEASE_S
-        return ray.util.get_node_ip_address(), now  # type: ignore[no-untyped-call]
+        return now
 
     async def renew(self, until: float) -> float | None:
         """Returns the node's time, or `None` if it is too late."""
@@ -75,8 +86,10 @@ class Lodging:
         return self._reply[start:end]
 
     async def end(self) -> None:
-        hang_up(self._lifeline)
-        await self._ending
+        if self._starting:
+            await self._starting
+            hang_up(self._lifeline)
+            await self._ending
 
     async def _see_it_end(self) -> None:
         await asyncio.to_thread(self._wait_for_keeper)

@@ -13,12 +13,15 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ....actors.errors import RefusedError, describe
 from ....actors.messages import Resources
+from .blocking import off_the_loop, result_of
 from .build import SAME_EVERYWHERE, build
 
 _GIB = 2**30
 _PROBE_PATIENCE_S = 20.0
 _GREETING_PATIENCE_S = 5.0
+_LISTING_PATIENCE_S = 8.0
 _LISTED_FOR_S = 2.0
+_STRAGGLERS_S = 2.0
 _WHICH_PORT = "A Ray head's address is usually HOST:6379, and its client address ray://HOST:10001."
 
 
@@ -30,7 +33,7 @@ def connect(address: str) -> "Nodes":
             f"ray://{address.rpartition(':')[0]}:10001."
         )
     if os.environ.get("RAY_USE_TLS", "").lower() not in ("1", "true") and not _is_right_port(address):
-        raise _unavailable(f"Something else answers at {address}. {_WHICH_PORT}")
+        raise _unavailable(f"{address} does not answer as Ray does. Check it with ray status. {_WHICH_PORT}")
     try:
         ray.init(address, log_to_driver=False)
     except Exception as failure:
@@ -90,19 +93,21 @@ class Nodes:
     def __init__(self) -> None:
         self._probe = ray.remote(num_cpus=0, max_calls=1, max_retries=0)(_probe())
         self._probes: dict[str, asyncio.Task[str | None]] = {}
-        self._unfit: set[str] = set()
-        self._listing: tuple[float, asyncio.Task[list[dict[str, Any]]]] | None = None
+        """What is wrong with each node, if anything."""
+        self._passed_over: set[str] = set()
+        self._listing: tuple[float, asyncio.Future[list[dict[str, Any]]]] | None = None
 
     def options(self, resources: Resources) -> dict[str, Any]:
         """For an actor that has these resources."""
         options = {"num_cpus": resources.cpus, "num_gpus": resources.gpus, "memory": int(resources.memory_gb * _GIB)}
-        avoiding = {"label_selector": {"ray.io/node-id": f"!in({','.join(self._unfit)})"}} if self._unfit else {}
-        return options | avoiding
+        avoided = ",".join(sorted(self._passed_over))
+        return options | ({"label_selector": {"ray.io/node-id": f"!in({avoided})"}} if avoided else {})
 
     async def refuse_unless_any_could_hold(self, wanted: Resources) -> None:
-        if self._listing is None or time.monotonic() > self._listing[0] + _LISTED_FOR_S:
-            self._listing = time.monotonic(), asyncio.create_task(asyncio.to_thread(ray.nodes))
-        alive = [(node, _totals(node)) for node in await asyncio.shield(self._listing[1]) if node["Alive"]]
+        if self._listing is None or (self._listing[1].done() and time.monotonic() > self._listing[0] + _LISTED_FOR_S):
+            self._listing = time.monotonic(), off_the_loop(ray.nodes)
+        listed = await asyncio.wait_for(asyncio.shield(self._listing[1]), _LISTING_PATIENCE_S)
+        alive = [(node, _totals(node)) for node in listed if node["Alive"]]
         large_enough = [
             node
             for node, has in alive
@@ -112,29 +117,32 @@ class Nodes:
             sizes = "; ".join(sorted({in_words(has) for _, has in alive})[:10])
             message = f"No node has {in_words(wanted)}. Ask for less, or add such a node. The nodes have: {sizes}."
             raise _unavailable(message)
-        problems = await asyncio.gather(*map(self._problem_with, large_enough))
-        if all(problems):
-            raise _unavailable(f"No node that is large enough can be used. {problems[0]}")
-
-    async def _problem_with(self, node: dict[str, Any]) -> str | None:
-        """A node that is fit is asked once. One that is not is asked again, since it may have been mended."""
-        if (key := node["NodeID"]) not in self._probes:
-            self._probes[key] = asyncio.create_task(self._ask(node))
-        if problem := await asyncio.shield(self._probes[key]):
-            self._probes.pop(key, None)
-            self._unfit.add(key)
+        new = [node for node in large_enough if node["NodeID"] not in self._probes]
+        probes = [self._probe_of(node) for node in large_enough]
+        for probe in asyncio.as_completed(list(map(asyncio.shield, probes))):
+            if await probe is None:
+                break
         else:
-            self._unfit.discard(key)
-        return problem
+            raise _unavailable(f"No node that is large enough can be used. {probes[0].result()}")
+        if new:  # the others are likely to answer in a moment
+            await asyncio.wait(probes, timeout=_STRAGGLERS_S)
+
+    def _probe_of(self, node: dict[str, Any]) -> "asyncio.Task[str | None]":
+        """A node that is fit is asked once. One that is not is asked again, since it may have been mended."""
+        if (probe := self._probes.get(key := node["NodeID"])) is None or (probe.done() and probe.result()):
+            self._passed_over.add(key)
+            self._probes[key] = asyncio.create_task(self._ask(node))
+        return self._probes[key]
 
     async def _ask(self, node: dict[str, Any]) -> str | None:
         name, there = node["NodeManagerAddress"], NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
         try:
             async with asyncio.timeout(_PROBE_PATIENCE_S):
-                found = await (await asyncio.to_thread(self._probe.options(scheduling_strategy=there).remote))
+                found = await result_of(lambda: self._probe.options(scheduling_strategy=there).remote())
         except Exception as failure:
             return f"The node {name} does not answer ({describe(failure)[:200]}). Check it with ray status."
         if found == f"Callboard {build()}":
+            self._passed_over.discard(node["NodeID"])
             return None
         if found == "no git":
             return f"The node {name} has no git. Install it there."

@@ -4,6 +4,7 @@ import asyncio
 import os
 import socket
 import tempfile
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace as evolve
@@ -14,14 +15,12 @@ from msgspec.structs import replace
 
 from ....actors.briefing import Situation
 from ....actors.errors import Error
-from ....actors.lifecycle import GRACE_S
 from ....actors.messages import WAITING_FOR_A_NODE, Notice
-from ....actors.worker_messages import Failed, Mount
+from ....actors.worker_messages import Failed, Mount, Placement, Saving
 from ...engines import duties
 from ...engines.engine import Link
 from ...store.files import short_digest
 from ...workspace import operations, shipping
-from ...workspace.checkpoints.store import Change
 from ...workspace.commands.shell import Ran
 from ...workspace.directory import WorkspaceError
 from ...workspace.files import Done
@@ -54,6 +53,11 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _MOST_NOTES = 10
+_LAST_CHANGES_PATIENCE_S = 60.0
+"""For which an execution that is ending waits while none of its changes arrive."""
+_PATH_AT: dict[object, int] = {operations.judge_file_call: 1} | dict.fromkeys(
+    (operations.read, operations.ls, operations.find, operations.grep), 0
+)
 
 
 class RemoteWorkspace(Workspace):
@@ -73,7 +77,9 @@ class RemoteWorkspace(Workspace):
         self._notes: Calls = []
         self._noted: Calls = []
         """What this node knows, and the next must be told."""
-        self._unsent: list[Change] = []
+        self._unsent: list[str] = []
+        self._is_set_up = self._is_unpacking = False
+        self._unpacked_at = 0.0
         self._is_open = False
 
     def situation(self) -> Situation:
@@ -94,9 +100,10 @@ class RemoteWorkspace(Workspace):
         placed = await self._heard.get()
         assert isinstance(placed, Placed)
         show(f"sending its files to {placed.node}")
-        self.place = f"{placed.node}:{await self._send_files(self._mount.placement.resources.gpus > 0)}"
-        self._is_open = True
+        self.place = f"{placed.node}:{await self._send_files(self._mount.placement)}"
+        self._is_open, self._is_set_up = True, False
         await duties.set_up_worktree(self._mount, self, self._link, show)
+        self._is_set_up = True
         show("thinking")
 
     async def make_room(self) -> None:
@@ -106,17 +113,15 @@ class RemoteWorkspace(Workspace):
             self._listening.cancel()
             self._line.close()
             self._is_open, self._notes, self._noted = False, self._noted + self._notes, []
-            if setup := self._mount.setup:
-                self._mount = replace(self._mount, setup=replace(setup, is_trusted=False))
 
-    async def _send_files(self, has_gpus: bool) -> str:
+    async def _send_files(self, placement: Placement) -> str:
         mount, permissions = self._mount, self.permissions
         assert permissions.worktree
         scans = bool(mount.services.mcp_servers or mount.services.extensions)  # which work at home, unrecorded
         mirror = self._mirror = await asyncio.to_thread(
             Mirror, self.directory.top, permissions, mount.journal, is_home=True, scans=scans
         )
-        shipment, self._unsent = await asyncio.to_thread(shipping.shipment_of, mirror)
+        shipment, self._unsent = await asyncio.to_thread(shipping.shipment_of, mirror, placement.base)
         repository = short_digest(exactly([socket.gethostname(), os.getuid(), permissions.worktree.repository]))
         they_have = await self._result_of(Begin(build(), repository, shipment))
         if shipment.commit not in they_have:
@@ -127,7 +132,9 @@ class RemoteWorkspace(Workspace):
                     await self._request(PieceOfPack(piece))
         rules = tuple(each for rule in permissions.rules for each in for_another_machine(rule))
         inside = os.path.relpath(self.directory.top, mirror.top)
-        return str(await self._result_of(CheckOut(inside, replace(permissions, rules=rules), has_gpus)))
+        return str(
+            await self._result_of(CheckOut(inside, replace(permissions, rules=rules), placement.resources.gpus > 0))
+        )
 
     # Operations
 
@@ -138,8 +145,10 @@ class RemoteWorkspace(Workspace):
         self._notes.append(errand_for(operation, arguments))
 
     async def do(
-        self, operation: Callable[Concatenate[Workspace, P], Awaitable[T]], *arguments: P.args, **_: P.kwargs
+        self, operation: Callable[Concatenate[Workspace, P], Awaitable[T]], *arguments: P.args, **options: P.kwargs
     ) -> T:
+        if operation in _PATH_AT and self._is_at_home(arguments[_PATH_AT[operation]]):
+            return await super().do(operation, *arguments, **options)
         interrupt = asyncio.Event()
         exchange = asyncio.create_task(self._exchange(operation, arguments, interrupt))
         try:
@@ -157,6 +166,10 @@ class RemoteWorkspace(Workspace):
             return evolve(result, text="\n".join([result.text, *(f"[{note}]" for note in notes)]))
         return result
 
+    def _is_at_home(self, path: object) -> bool:
+        """Its subagents' worktrees are, which it may read."""
+        return isinstance(path, str) and os.path.isabs(path) and self.judge.places.is_lent(os.path.realpath(path))
+
     async def _exchange(
         self, operation: Callable[..., object], arguments: tuple[object, ...], interrupt: asyncio.Event
     ) -> tuple[Outcome, list[str]]:
@@ -169,7 +182,10 @@ class RemoteWorkspace(Workspace):
                     if reply.output:
                         self.shell.on_output(reply.output)
                     if reply.parcel:
+                        self._is_unpacking = True
                         notes += await asyncio.to_thread(self._mirror.unpack, reply.parcel)
+                        self._is_unpacking = False
+                        self._unpacked_at = time.monotonic()
                     if reply.outcome:
                         break
                     reply = await self._request(Step(interrupt=interrupt.is_set()))
@@ -187,7 +203,9 @@ class RemoteWorkspace(Workspace):
         """What others have changed at home, such as its own subagents, goes first."""
         self._noted += self._notes
         calls, self._notes = exactly([*self._notes, errand_for(operation, arguments)]), []
-        news, self._unsent = self._unsent + self._mirror.news(), []
+        news: list[str] = []
+        if self._is_set_up:  # the set-up is trusted only on the files that the worktree began with
+            news, self._unsent = self._unsent + self._mirror.news(), []
         for parcel in self._mirror.pack(news):
             if parcel.changes is None:
                 await self._request(Step(parcel))
@@ -198,7 +216,13 @@ class RemoteWorkspace(Workspace):
             await self._give_time_to(asyncio.create_task(self._exchange(operations.close, (), asyncio.Event())))
 
     async def _give_time_to(self, exchange: "asyncio.Task[Any]") -> None:
-        await asyncio.wait([exchange, self._lost], timeout=GRACE_S, return_when=asyncio.FIRST_COMPLETED)
+        began = time.monotonic()
+        while not (await asyncio.wait([exchange, self._lost], timeout=1, return_when=asyncio.FIRST_COMPLETED))[0]:
+            if not self._is_unpacking and time.monotonic() > max(began, self._unpacked_at) + _LAST_CHANGES_PATIENCE_S:
+                self._lost.set_result(None)
+            self._link.send(Saving())
+        if not exchange.done():
+            self._link.send(Notice("What it changed after its last finished call did not come back from its node."))
 
     # The line to the gateway
 

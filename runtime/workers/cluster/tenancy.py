@@ -1,9 +1,9 @@
 """In the gateway: one workspace's time on a node, from Ray's queue until nothing of it can be running."""
 
 import asyncio
-import threading
 import time
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import ray
@@ -11,12 +11,14 @@ from ray.exceptions import RayActorError
 
 from ....actors.errors import Error, RefusedError, describe, error_of
 from ....actors.messages import Resources
+from .blocking import off_the_loop, result_of
 from .lodging import Lodging
 from .nodes import Nodes
 from .wire import LEASE_S, PIECE_BYTES, SHORT_BYTES, SWEEP_S, FromNode, Line, Over, Placed
 
 _LOOK_EVERY_S = 5.0
 _ATTEMPTS = 3
+_START_PATIENCE_S = 30.0
 _pieces_under_way = asyncio.Semaphore(2)
 _Actor: Any = ray.remote(max_restarts=0, max_task_retries=0)(Lodging)
 """Ray repeats nothing, or a command could run twice."""
@@ -57,24 +59,34 @@ class Tenancy:
     async def _until_unwanted(self) -> None:
         await self._unwanted.wait()
 
-    async def _place(self) -> tuple[str, float]:
-        self._actor = await asyncio.to_thread(_Actor.options(**self._nodes.options(self._resources)).remote)
-        starting = asyncio.wrap_future(self._actor.start.remote().future())
-        while not (await asyncio.wait([starting], timeout=_LOOK_EVERY_S))[0]:
+    def _ask(self, method: str, *arguments: object) -> "asyncio.Future[Any]":
+        actor = self._actor
+        return result_of(lambda: getattr(actor, method).remote(*arguments))
+
+    async def _queue(self) -> str | None:
+        """Until Ray has room. Returns the node, or `None` if others may be used by now."""
+        self._release()
+        options = self._nodes.options(self._resources)
+        self._actor = await off_the_loop(lambda: _Actor.options(**options).remote())
+        arriving = self._ask("address")
+        while not (await asyncio.wait([arriving], timeout=_LOOK_EVERY_S))[0]:
             await self._nodes.refuse_unless_any_could_hold(self._resources)  # or it would wait for ever
-        placed: tuple[str, float] = starting.result()
-        return placed
+            if self._nodes.options(self._resources) != options and not arriving.done():
+                return None
+        return str(arriving.result())
 
     async def _hold(self) -> None:
-        for attempts_left in reversed(range(_ATTEMPTS)):
+        node, attempts_left = None, _ATTEMPTS
+        while node is None:
             try:
-                self._node, node_time = await self._place()
-                break
+                node = await self._queue()
             except RayActorError:  # Ray chose a node that it did not yet know to be dead, and nothing has run
-                if not attempts_left:
+                if not (attempts_left := attempts_left - 1):
                     raise
+        self._node, self._heard_at = node, time.monotonic()
+        node_time = await asyncio.wait_for(self._ask("start"), _START_PATIENCE_S)
         self._heard_at = time.monotonic()
-        await self._worker.send(Placed(str(self._node)))
+        await self._worker.send(Placed(node))
         while True:
             try:
                 async with asyncio.timeout(self._heard_at + LEASE_S - time.monotonic()):
@@ -82,7 +94,7 @@ class Tenancy:
                     await self.beat.wait()
                     self.beat.clear()
                     why = "the node did not answer"
-                    node_time = await self._actor.renew.remote(node_time + LEASE_S)
+                    node_time = await self._ask("renew", node_time + LEASE_S)
             except TimeoutError:
                 raise _ExpiredError(why) from None
             if node_time is None:
@@ -108,14 +120,14 @@ class Tenancy:
         is_long = len(request) > SHORT_BYTES
         for start in range(0, len(request) * is_long, PIECE_BYTES):
             async with _pieces_under_way:
-                await self._actor.take.remote(request[start : start + PIECE_BYTES])
-        reply: bytes | int | None = await self._actor.call.remote(b"" if is_long else request)
+                await self._ask("take", request[start : start + PIECE_BYTES])
+        reply: bytes | int | None = await self._ask("call", b"" if is_long else request)
         if not isinstance(reply, int):
             return reply
         pieces = []
         for start in range(0, reply, PIECE_BYTES):
             async with _pieces_under_way:
-                pieces.append(await self._actor.give.remote(start, start + PIECE_BYTES))
+                pieces.append(await self._ask("give", start, start + PIECE_BYTES))
         return b"".join(pieces)
 
     async def _vacate(self) -> None:
@@ -123,16 +135,23 @@ class Tenancy:
             surely_over = self._heard_at + LEASE_S + SWEEP_S
             try:
                 async with asyncio.timeout(surely_over - time.monotonic()):
-                    await self._actor.end.remote()
+                    await self._ask("end")
             except Exception:
                 await asyncio.sleep(surely_over - time.monotonic())
-        if self._actor is not None:  # this waits for the cluster's head, which may have gone
-            threading.Thread(target=_release, args=(self._actor,), daemon=True).start()
+        self._release()
+
+    def _release(self) -> None:
+        """Without waiting for the cluster's head, which may have gone."""
+        if self._actor is not None:
+            off_the_loop(partial(_kill, self._actor))
+            self._actor = None
 
     def _error_of(self, failure: Exception) -> Error:
         if isinstance(failure, RefusedError):
             return error_of(failure)
         cause = " ".join(describe(failure).split())[:600]
+        if isinstance(failure, ConnectionError | TimeoutError):
+            cause = "the cluster does not answer. Check it with ray status."
         if self._node is None:
             return Error("CLUSTER_UNAVAILABLE", f"Ray could not place it: {cause}")
         cause = f"Its lease ended, because {failure}." if isinstance(failure, _ExpiredError) else f"Ray says: {cause}"
@@ -144,6 +163,6 @@ class _ExpiredError(Exception):
     pass
 
 
-def _release(actor: Any) -> None:
+def _kill(actor: Any) -> None:
     with suppress(Exception):  # then the cluster has gone, and the actor with it
         ray.kill(actor)

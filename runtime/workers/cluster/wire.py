@@ -18,8 +18,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-PATIENCE_S = 30.0
-"""For connecting to a cluster."""
 SHORT_BYTES = 2**16
 PIECE_BYTES = 2**20
 """A frame that is not short crosses the network in such pieces, or on a slow link renewals would wait behind it."""
@@ -40,6 +38,7 @@ class Admit(_Tagged):
     """Refuse unless some node could hold this."""
 
     resources: Resources
+    connect_within_s: float
 
 
 class Beat(_Tagged):
@@ -66,6 +65,8 @@ ToGateway = Admit | Beat | End | Place
 
 class Over(_Tagged):
     error: Error | None = None
+    is_spent: bool = False
+    """This gateway is of no more use, and a new one may do better."""
 
 
 class Placed(_Tagged):

@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -34,6 +35,7 @@ class Recorder:
         self._home = Path(permissions.home)
         self.objects, self._log = Objects(self._home), Log(self._home, directory)
         self._has_begun = False
+        self._closing = threading.Lock()
         self.state: State | None = None
         self._saved: State | None = None
         self._open: tuple[Path, unfinished.OpenCheckpoint, State] | None = None
@@ -77,10 +79,11 @@ class Recorder:
 
     def close(self) -> list[str]:
         """After a command. Returns what it said about each thing that was set aside."""
-        if self._open is None:
-            return []
-        (note, piece, before), self._open = self._open, None
-        moved = self.compare(piece, before)
+        with self._closing:  # the thread of a cancelled call may still be at it
+            if self._open is None:
+                return []
+            (note, piece, before), self._open = self._open, None
+            moved = self.compare(piece, before)
         for path in (note, note.with_suffix(".state")):
             path.unlink(missing_ok=True)
         return moved

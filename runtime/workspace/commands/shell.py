@@ -57,7 +57,7 @@ class Shell:
         self._can_confine: bool | None = None if permissions.approve == "auto" else False
         self._takes_checkpoints = not is_within(os.path.realpath(Path.home()), self._top)
         self._one_at_a_time = asyncio.Lock()
-        self._has_left_something_running = False
+        self._has_left_something_running = self._was_confined = False
         self._still_writing: list[tuple[Output, Callable[[int], object]]] = []
         self.interrupted: str | None = None
         """The output of the command that was cancelled."""
@@ -87,6 +87,7 @@ class Shell:
         if "\0" in command:
             raise WorkspaceError("A command cannot have a NUL character.")
         async with self._one_at_a_time:
+            self._was_confined = confined
             is_recorded = self._takes_checkpoints and (is_agents or confined)
             notes = await self._before(confined=confined) if is_recorded else []
             text, status = await self._run(command, timeout_s, confined=confined)
@@ -96,6 +97,12 @@ class Shell:
         ):
             notes.append(_SANDBOX_HINT)
         return Ran("\n".join([text or "(no output)", *(f"[{note}]" for note in notes)]), status == 0)
+
+    async def catch_up(self, *, after_an_interruption: bool) -> None:
+        """Record now what would otherwise wait for the next command, or for the keeper."""
+        if after_an_interruption or self._has_left_something_running:
+            async with self._one_at_a_time:
+                await self._after(confined=self._was_confined)
 
     async def _before(self, *, confined: bool) -> list[str]:
         notes = await self._close_checkpoint()
