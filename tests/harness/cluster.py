@@ -35,6 +35,7 @@ class Cluster:
             "HOME": f"{self.folder}/user",
             "LANG": "C.UTF-8",
             "RAY_USAGE_STATS_ENABLED": "0",
+            "GRPC_ENABLE_FORK_SUPPORT": "0",  # as docs/cluster.md advises
             "OPENAI_API_KEY": "key-of-the-node",
         }
         _run("mount", "-t", "tmpfs", "none", "/dev/shm")

@@ -19,8 +19,8 @@ from .wire import BEAT_S, LEASE_S, SWEEP_S, Admit, Beat, End, Over
 
 _KNOCK_PATIENCE_S = 3.0
 _START_PATIENCE_S = 30.0
-_CONNECT_PATIENCE_S = (12.0, 30.0)
-"""A first connection through Ray's client server sometimes hangs, and a second then works."""
+_CONNECT_PATIENCE_S = (10.0, 10.0, 30.0)
+"""For each attempt. Ray's client server sometimes fails to fork for a connection, which then hangs."""
 
 
 class _Gateway:
