@@ -9,7 +9,7 @@ from ..workspace import operations
 from ..workspace.commands.shell import DEFAULT_TIMEOUT_S, Ran
 from ..workspace.directory import WorkspaceError
 from ..workspace.workspace import Workspace
-from .approvals import refusal_of
+from .approvals import judge_command, refusal_of
 from .engine import Link
 from .kinds import kind_of
 
@@ -38,7 +38,7 @@ async def _run_setup(command: str, is_trusted: bool, workspace: Workspace, link:
             command, "an agent has changed the files that it starts from", by_rules=False
         )
         refusal = await refusal_of(verdict, f"worktree_setup: {command}", workspace.place, link)
-        if refusal and not (confined := await workspace.do(operations.can_confine)):
+        if refusal and not (confined := await workspace.can_confine()):
             return Ran(refusal, False)
     return await workspace.do(operations.set_up, command, _SETUP_TIMEOUT_S, confined)
 
@@ -48,7 +48,7 @@ async def run_check(mount: Mount, workspace: Workspace, link: Link) -> Checked:
     assert mount.check
     confined = False
     if not kind_of(mount.engine).is_self_contained:
-        verdict, confined = await workspace.do(operations.judge_command, mount.check, None)
+        verdict, confined = await judge_command(workspace, mount.check)
         if refusal := await refusal_of(verdict, f"check: {mount.check}", workspace.place, link):
             return Checked(False, refusal, could_run=False)
     try:

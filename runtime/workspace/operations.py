@@ -35,13 +35,11 @@ async def judge_file_call(workspace: Workspace, tool: str, path: str | None) -> 
     return workspace.judge.call(tool, path)
 
 
-async def judge_command(workspace: Workspace, command: str, why_outside: str | None) -> tuple[Verdict, bool]:
-    """And whether it is to run in the sandbox."""
+async def judge_unconfined(workspace: Workspace, command: str, why_outside: str | None) -> Verdict:
     judge = workspace.judge
-    confined = why_outside is None and await workspace.shell.can_confine()
     if why_outside is None or judge.approve != "auto":
-        return judge.command(command, confined=confined), confined
-    return judge.leaving_sandbox(command, why_outside), False
+        return judge.command(command, confined=False)
+    return judge.leaving_sandbox(command, why_outside)
 
 
 async def can_confine(workspace: Workspace) -> bool:

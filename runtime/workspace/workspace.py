@@ -52,6 +52,9 @@ class Workspace:
     async def make_room(self) -> None:
         """The agent waits for its subagents, and needs its workspace no more until it is asked to be ready."""
 
+    async def can_confine(self) -> bool:
+        return await self.shell.can_confine()
+
     def note(
         self, operation: Callable[Concatenate["Workspace", P], None], *arguments: P.args, **options: P.kwargs
     ) -> None:

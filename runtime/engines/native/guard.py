@@ -19,7 +19,7 @@ from ...workspace import operations
 from ...workspace.directory import WorkspaceError
 from ...workspace.permissions.judge import Verdict
 from ...workspace.workspace import Workspace
-from ..approvals import refusal_of
+from ..approvals import judge_command, refusal_of
 from ..engine import Link
 from . import skills
 
@@ -106,7 +106,7 @@ async def _judge_command(workspace: Workspace, args: dict[str, Any]) -> tuple[Ve
     """The tool leaves the sandbox exactly when the arguments that this returns say so."""
     reason = str(args.get("outside_sandbox"))
     is_meant = reason.lower() not in ("none", "null", "false", "")  # models fill in what they do not want
-    verdict, confined = await workspace.do(operations.judge_command, args["command"], reason if is_meant else None)
+    verdict, confined = await judge_command(workspace, args["command"], reason if is_meant else None)
     return verdict, args | {"outside_sandbox": not confined}
 
 

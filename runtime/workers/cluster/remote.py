@@ -80,6 +80,7 @@ class RemoteWorkspace(Workspace):
         self._unsent: list[str] = []
         self._is_set_up = self._is_unpacking = False
         self._unpacked_at = 0.0
+        self._can_confine: bool | None = None
         self._is_open = False
 
     def situation(self) -> Situation:
@@ -101,7 +102,7 @@ class RemoteWorkspace(Workspace):
         assert isinstance(placed, Placed)
         show(f"sending its files to {placed.node}")
         self.place = f"{placed.node}:{await self._send_files(self._mount.placement)}"
-        self._is_open, self._is_set_up = True, False
+        self._is_open, self._is_set_up, self._can_confine = True, False, None
         await duties.set_up_worktree(self._mount, self, self._link, show)
         self._is_set_up = True
         show("thinking")
@@ -137,6 +138,11 @@ class RemoteWorkspace(Workspace):
         )
 
     # Operations
+
+    async def can_confine(self) -> bool:
+        if self._can_confine is None:
+            self._can_confine = await self.do(operations.can_confine)
+        return self._can_confine
 
     def note(
         self, operation: Callable[Concatenate[Workspace, P], None], *arguments: P.args, **options: P.kwargs
