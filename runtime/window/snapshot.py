@@ -235,9 +235,8 @@ class WindowSnapshot:
         if placement := plan.mount.placement:  # each node sets up the files that it began with, and then gets its work
             placement = replace(placement, base=opened.worktree.base)
             setup = Setup(command, opened.base_is_users) if command else None
-        return evolve(plan, mount=replace(plan.mount, setup=setup, placement=placement)), replace(
-            record, worktree=opened.worktree
-        )
+        mount = replace(plan.mount, setup=setup, placement=placement)
+        return evolve(plan, mount=mount), replace(record, worktree=opened.worktree)
 
     def discard_worktree(self, record: Record, errands: Errands) -> None:
         assert record.worktree

@@ -14,6 +14,7 @@ from .checkpoints import restoring, scanning
 from .checkpoints.recorder import Recorder, set_aside
 from .checkpoints.store import NOT_HELD, Change, Log, Version
 from .directory import WorkspaceError
+from .filters import filtered
 from .permissions.judge import Judge
 from .removing import remove_tree
 
@@ -44,6 +45,8 @@ class Mirror:
         self._logs = {prefix: Log(self._home, place) for prefix, place in places.items()}
         self._positions = {prefix: log.end() for prefix, log in self._logs.items()}
         self._scanned = self._recorder.scan() if scans else None
+        self.encrypted: set[str] = set()
+        """The files that git stores encrypted, which are secrets too."""
         self._began = time.time_ns()
         self._agreed: dict[str, Version | None] = {}
 
@@ -76,12 +79,13 @@ class Mirror:
 
     def pack(self, names: Iterable[str]) -> Iterator[Parcel]:
         changes, contents, size = [], list[bytes](), 0
-        for name in dict.fromkeys(names):
-            if self._is_home and self.is_private(name):
-                continue
-            now = self._version(name)
-            if name in self._agreed and now == self._agreed[name]:
-                continue
+        versions = {
+            name: self._version(name) for name in dict.fromkeys(names) if not (self._is_home and self.is_private(name))
+        }
+        differing = [name for name, now in versions.items() if name not in self._agreed or now != self._agreed[name]]
+        if self._is_home and differing:
+            self.encrypted.update(name for name, encrypts in filtered(self.top, differing).items() if encrypts)
+        for name, now in ((name, versions[name]) for name in differing if name not in self.encrypted):
             self._agreed[name] = now
             changes.append((os.fsencode(name), now))
             if now and now.digest and not _is_too_large(now):

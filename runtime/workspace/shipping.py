@@ -1,12 +1,11 @@
 """A worktree's files as git objects, for a copy on another machine. No history goes, since it may hold secrets."""
 
 import os
-import re
 import shutil
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -14,16 +13,15 @@ import portalocker
 from msgspec import Struct
 
 from ..store.files import make_folder
-from .checkpoints.scanning import Scan, changed_items
-from .checkpoints.store import locked
+from .checkpoints.scanning import Item, Scan, changed_items
+from .checkpoints.store import digest_of, locked
+from .filters import filtered
 from .git import git, git_bytes, git_names
 from .mirror import Mirror
-from .worktrees import Extras, changed_in_submodules, content_of, withheld
+from .worktrees import Extras, Shipped, content_of, withheld
 
 _KEPT_COMMITS = 20
 _KEPT_S = 30 * 86400
-_ENCRYPTS = re.compile(r"(?i)crypt|sops|secret|vault|strongbox|(\b|_)age")
-_NO_FILTER = ("unspecified", "unset", "set")
 _SIGNATURE = "Callboard <callboard@localhost> 1000000000 +0000"
 """Always the same, so that the same files make the same commit."""
 
@@ -39,45 +37,62 @@ def shipment_of(mirror: Mirror, base: str) -> tuple[Shipment, list[str]]:
     top, extras = mirror.top, Extras.of(Path(mirror.top))
     listed = changed_items({}, Scan(top, (), None, {}).state)
     items = {name: item for name, _, item in listed if item and item.version}
+    if not (extras.shipped and extras.shipped.base == base and extras.shipped.is_in(top)):
+        extras.users_base = None if extras.shipped else extras.users_base
+        extras.shipped = _first_shipped(mirror, base, extras, items)
+        extras.save(Path(top))
+    first, mirror.encrypted = extras.shipped, set(extras.shipped.encrypted)
+    shipped = set(git_names(top, "ls-tree", "-r", "--name-only", first.tree))
+    closed_since = {name for name in shipped if mirror.is_private(name, holds_a_key=False)}
+    with _index_of(top, first.tree) as index:
+        commit = _commit_of(top, _tree_without(top, index, closed_since))
+    changed = {*git_names(top, "diff", "--name-only", "--no-renames", "--ignore-submodules=all", base, "--")}
+    changed.update(name for name, digest in first.as_they_are.items() if _digest(top, name) != digest)
     folders = {name for name, item in items.items() if item.version and item.version.kind == "folder"}
+    their_folders = {str(folder) for name in shipped for folder in Path(name).parents[:-1]}
+    others = changed | (items.keys() - folders - shipped) | (folders ^ their_folders)
+    autocrlf = git(top, "config", "--default=false", "--get", "core.autocrlf")
+    excludes = content_of(Path(top, git(top, "rev-parse", "--git-path", "info/exclude"))) or b""
+    return Shipment(commit, autocrlf, excludes), sorted(others)
+
+
+def _first_shipped(mirror: Mirror, base: str, extras: Extras, items: dict[str, Item]) -> Shipped:
+    """Made before the agent has acted, and kept, so that nothing which it does later changes what a set-up sees."""
 
     def is_private(name: str) -> bool:
         item = items.get(name)
         return mirror.is_private(name, holds_a_key=item.note == "key" if item and item.note != "large" else None)
 
-    at_first = git_names(top, "ls-tree", "-r", "--name-only", base)
-    changed = {*git_names(top, "diff", "--name-only", "--no-renames", "--ignore-submodules=all", base, "--")}
-    changed.update(changed_in_submodules(Path(top)))
-    filters = _filters(top, at_first)
-    encrypted = {name for name, filter_ in filters.items() if _ENCRYPTS.search(filter_)}
-    left_out = withheld(top).union(extras.submodules, encrypted, filter(is_private, at_first))
-    # Git does not hold these as they are in the worktree.
-    as_they_are = [
-        name
-        for name in (*filters, *extras.submodule_files)
-        if name in items and not (items[name].note or name in changed or name in left_out or is_private(name))
-    ]
-    commit = _commit(top, base, left_out, as_they_are)
-    shipped = {*at_first, *as_they_are} - left_out
-    their_folders = {str(folder) for name in shipped for folder in Path(name).parents[:-1]}
-    others = changed | (items.keys() - folders - shipped) | (folders ^ their_folders)
-    autocrlf = git(top, "config", "--default=false", "--get", "core.autocrlf")
-    excludes = content_of(Path(top, git(top, "rev-parse", "--git-path", "info/exclude"))) or b""
-    return Shipment(commit, autocrlf, excludes), sorted(others - encrypted)
-
-
-def _filters(top: str, names: list[str]) -> dict[str, str]:
-    fields = git(top, "check-attr", "-z", "--stdin", "filter", names=names).split("\0")
-    return {name: each for name, each in zip(fields[::3], fields[2::3], strict=False) if each not in _NO_FILTER}
-
-
-def _commit(top: str, base: str, left_out: set[str], as_they_are: list[str]) -> str:
-    with tempfile.TemporaryDirectory() as folder:
-        index = f"{folder}/index"
-        git(top, "read-tree", base, index=index)
-        git(top, "update-index", "--force-remove", "-z", "--stdin", names=left_out, index=index)
+    top, copies = mirror.top, list(extras.submodule_files)
+    committed = git_names(top, "ls-tree", "-r", "--name-only", base)
+    with _index_of(top, base) as index:
+        filters = filtered(top, committed, index) | filtered(top, copies)
+        encrypted = [name for name, encrypts in filters.items() if encrypts]
+        left_out = withheld(top).union(extras.submodules, encrypted, filter(is_private, committed + copies))
+        as_they_are = [name for name in {*filters, *copies} - left_out if name in items and not items[name].note]
+        _tree_without(top, index, left_out)
         git(top, "update-index", "-z", "--index-info", names=_index_entries(top, as_they_are), index=index)
         tree = git(top, "write-tree", index=index)
+    return Shipped(base, tree, {name: _digest(top, name) for name in as_they_are}, encrypted)
+
+
+def _digest(top: str, name: str) -> str | None:
+    return None if (content := content_of(Path(top, name))) is None else digest_of(content)
+
+
+@contextmanager
+def _index_of(top: str, tree: str) -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        git(top, "read-tree", tree, index=f"{folder}/index")
+        yield f"{folder}/index"
+
+
+def _tree_without(top: str, index: str, names: set[str]) -> str:
+    git(top, "update-index", "--force-remove", "-z", "--stdin", names=names, index=index)
+    return git(top, "write-tree", index=index)
+
+
+def _commit_of(top: str, tree: str) -> str:
     text = f"tree {tree}\nauthor {_SIGNATURE}\ncommitter {_SIGNATURE}\n\nThe files at the start of this work\n"
     return git_bytes(top, "hash-object", "-t", "commit", "-w", "--stdin", given=text.encode()).decode().strip()
 

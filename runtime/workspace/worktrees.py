@@ -17,11 +17,25 @@ from ...actors.records import Worktree
 from ..store.files import is_symlink, make_folder, naming
 from .checkpoints.scanning import is_cache
 from .checkpoints.store import Log, digest_of
-from .git import git, git_folder, git_names
+from .git import git, git_bytes, git_folder, git_names
 from .permissions.judge import Judge
 from .removing import remove_tree
 
 _GITLINK = "160000"
+
+
+class Shipped(msgspec.Struct):
+    """What every node gets first, for as long as the worktree has this base."""
+
+    base: str
+    tree: str
+    as_they_are: dict[str, str | None]
+    """The digests of the files that `tree` has as they were checked out, and `base` does not."""
+    encrypted: list[str]
+
+    def is_in(self, repository: str) -> bool:
+        """No ref holds it, so git prunes it in time."""
+        return b"missing" not in git_bytes(repository, "cat-file", "--batch-check", given=self.tree.encode())
 
 
 class Extras(msgspec.Struct):
@@ -34,6 +48,7 @@ class Extras(msgspec.Struct):
     """The ignored files that were there when the agent began. `None` until then."""
     users_base: str | None = None
     """Its base, if no agent had a hand in that."""
+    shipped: Shipped | None = None
 
     @staticmethod
     def _file(path: Path) -> Path:
@@ -86,7 +101,8 @@ def check_out(worktree: Worktree, path: Path, parent: str, inside: str, permissi
     if (path / ".git").exists():
         git(worktree.repository, "worktree", "repair", "--", str(path))  # in case the repository has been moved
         extras = Extras.of(path)
-        return Opened(worktree, extras.from_setup is None, True, extras.users_base == worktree.base)
+        is_users = extras.users_base == worktree.base and (not extras.shipped or extras.shipped.is_in(str(path)))
+        return Opened(worktree, extras.from_setup is None, True, is_users)
     source = git(parent, "rev-parse", "--show-toplevel")
     judge = Judge(source, permissions)
     is_new, by_agents = not is_there(worktree, path), True

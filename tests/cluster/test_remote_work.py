@@ -219,12 +219,36 @@ def test_filtered_files_go_as_they_are_and_encrypted_ones_stay(site, window):
     assert first.last.results == ["a.dat\nshared.txt\ncommitted M a.dat"] and not window.notices()
     window.ask("merge", name=name)
     assert (site.project / "a.dat").read_text() == "committed one\ntwo\n"
+    child = site.script(bash("echo more | tee -a b.enc new.enc; touch seen"), "done")
+
+    def once_reported(seen):
+        if "[subagent report]" not in seen.text("user"):
+            return "waiting"
+        return "done" if len(seen.results) > 1 else bash("ls; rm .gitattributes new.enc -f")
+
+    lead, later = site.script(Use("subagent", name="c", prompt=child), once_reported), site.script(bash("ls"), "done")
+    window.again(window.finish(lead, role="lead", resources=ONE)["name"], later)
+    assert lead.last.results[-1] == "a.dat\nseen\nshared.txt" and "b.enc" not in later.last.results[-1]
+
+
+def test_nothing_that_the_agent_does_changes_what_a_trusted_set_up_sees(site, window):
+    subprocess.run(["git", "config", "filter.lossy.clean", "sed /#local/d"], cwd=site.project, check=True)
+    site.file(".gitattributes", "*.sh filter=lossy\n")
+    site.file("setup.sh", "cat shared.txt > seen\n")
+    commit_all(site)
+    site.settings(worktree_setup="sh setup.sh")
+    changing = "echo 'touch ran #local' >> setup.sh; echo 'shared.txt filter=vault' >> .gitattributes"
+    later = site.script(bash("cat seen setup.sh; ls"), "done")
+    window.again(window.finish(site.script(bash(changing), "done"), resources=ONE)["name"], later)
+    lines = later.last.results[-1].splitlines()
+    assert lines[0] == "original" and "touch ran #local" in lines and "ran" not in lines
 
 
 def test_a_submodules_files_go_out_and_its_changes_come_back(site, window):
     making = "git init -q lib && cd lib && echo one > a && ln -s a link && git add . && git $0 commit -qm x"
     subprocess.run(["sh", "-c", making, "-c user.name=x -c user.email=x@example.invalid"], cwd=site.project, check=True)
     commit_all(site)
+    site.settings(worktree_setup="grep -x one lib/a")
     name = window.finish(site.script(bash("echo two >> lib/link"), "done"), resources=ONE)["name"]
     later = site.script(bash("cat lib/link"), "done")
     assert window.again(name, later)["worktree"]["changed"] == ["lib/a"] and later.last.results[-1] == "one\ntwo"

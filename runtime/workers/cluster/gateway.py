@@ -63,11 +63,10 @@ class _Gateway:
             nodes = await asyncio.wait_for(asyncio.shield(self._connecting), request.connect_within_s)
             await nodes.refuse_unless_any_could_hold(request.resources)
         except RefusedError as refusal:
-            if self._connecting.exception():
-                self._leave_soon()
+            self._leave_soon_unless_connected()
             return Over(error_of(refusal))
         except Exception as failure:
-            self._leave_soon()
+            self._leave_soon_unless_connected()
             cause = "it does not answer" if isinstance(failure, TimeoutError) else describe(failure)[:500]
             message = f"The cluster at {self._address} failed: {cause}. Check it with ray status, and try again."
             return Over(Error("CLUSTER_UNAVAILABLE", message), is_spent=True)
@@ -78,9 +77,14 @@ class _Gateway:
 
         return connect(self._address)
 
-    def _leave_soon(self) -> None:
-        """A driver cannot connect a second time."""
-        asyncio.get_running_loop().call_later(_LINGER_S, lambda: self._leave_soon() if self._tenancies else os._exit(0))
+    def _leave_soon_unless_connected(self) -> None:
+        """A driver cannot connect a second time. One that has connected stays, for the executions that it admitted."""
+
+        def leave() -> None:
+            if not (self._connecting and self._connecting.done()) or self._connecting.exception():
+                os._exit(0)
+
+        asyncio.get_running_loop().call_later(_LINGER_S, leave)
 
     async def _host(self, placement: Placement, line: Line) -> None:
         from .tenancy import Tenancy

@@ -14,7 +14,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ....actors.briefing import Situation
-from ....actors.errors import Error
+from ....actors.errors import Error, RefusedError
 from ....actors.messages import WAITING_FOR_A_NODE, Notice
 from ....actors.worker_messages import Failed, Mount, Placement, Saving
 from ...engines import duties
@@ -183,7 +183,7 @@ class RemoteWorkspace(Workspace):
             if interrupt.is_set():
                 return Outcome(), []
             try:
-                reply, notes = await self._begin(operation, arguments), []
+                reply, notes = await self._begin(operation, arguments, interrupt), []
                 while True:
                     if reply.output:
                         self.shell.on_output(reply.output)
@@ -195,7 +195,7 @@ class RemoteWorkspace(Workspace):
                     if reply.outcome:
                         break
                     reply = await self._request(Step(interrupt=interrupt.is_set()))
-            except (WorkspaceError, OSError) as error:
+            except (WorkspaceError, RefusedError, OSError) as error:
                 await self._fail(Error("STORE_ERROR", f"Its worktree at home could not be kept in step. {error}"))
         outcome = from_exactly(reply.outcome, Outcome)
         self.shell.on_output(None)
@@ -205,7 +205,9 @@ class RemoteWorkspace(Workspace):
             self._link.send(Notice(text))
         return outcome, notes
 
-    async def _begin(self, operation: Callable[..., object], arguments: tuple[object, ...]) -> Reply:
+    async def _begin(
+        self, operation: Callable[..., object], arguments: tuple[object, ...], interrupt: asyncio.Event
+    ) -> Reply:
         """What others have changed at home, such as its own subagents, goes first."""
         self._noted += self._notes
         calls, self._notes = exactly([*self._notes, errand_for(operation, arguments)]), []
@@ -215,7 +217,7 @@ class RemoteWorkspace(Workspace):
         for parcel in self._mirror.pack(news):
             if parcel.changes is None:
                 await self._request(Step(parcel))
-        return await self._request(Step(parcel if parcel.changes else None, calls))
+        return await self._request(Step(parcel if parcel.changes else None, calls, interrupt.is_set()))
 
     async def close(self) -> None:
         if self._is_open and not self._lost.done():
