@@ -109,8 +109,13 @@ def _asker(dialog: Dialog) -> str:
 
 def _how_to_allow(dialog: Dialog) -> str:
     message = f"{_asker(dialog)} got no for an answer, because there is nobody to ask: {dialog.title[:300]}"
-    if not dialog.approval:
-        return message
     rule = f', or give {dialog.allow_rule!r} to --allow or "allow" in your settings.json' if dialog.allow_rule else ""
-    way = "change that rule" if dialog.by_rule else f'pass --approve all (approve="all" in Python){rule}'
-    return f"{message}\nIt needs approval because {dialog.because}. To allow it, {way}."
+    return message + advice_on(dialog, f'pass --approve all (approve="all" in Python){rule}')
+
+
+def advice_on(refused: Dialog, way_to_allow: str) -> str:
+    """A further line, if it was an approval. The way differs from host to host."""
+    if not refused.approval:
+        return ""
+    way = "change that rule" if refused.by_rule else way_to_allow
+    return f"\nIt needs approval because {refused.because}. To allow it, {way}."

@@ -82,6 +82,9 @@ class Root:
     def worktrees(self) -> Path:
         return self.home / "worktrees" / self.key
 
+    def worktree(self, agent: str) -> Path:
+        return self.worktrees / agent
+
     def owner_file(self, owner: str, page: int = 0) -> Path:
         return self.folder / "owners" / (f"{owner}.{page}.json" if page else f"{owner}.json")
 

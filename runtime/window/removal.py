@@ -21,8 +21,8 @@ def remove_root(root: Root) -> list[str]:
             locks.callback(store.begin_turn().release)
         with suppress(RefusedError):  # a damaged tree can be deleted too; all its worktrees are then kept
             for _, record in walk(owners.load(root).owners, lambda _: True):
-                if record.worktree and (root.worktrees / record.id).exists():
-                    worktrees.close(record.worktree, root.worktrees / record.id, None)
+                if record.worktree and root.worktree(record.id).exists():
+                    worktrees.close(record.worktree, root.worktree(record.id), None)
         with suppress(OSError):
             root.worktrees.rmdir()
         with suppress(FileNotFoundError):  # first, or `resume` could still give them

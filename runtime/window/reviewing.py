@@ -34,14 +34,14 @@ class Review:
         self._journal = store.root.journal(record.journal or "none")
         if record.directory != caller.directories[-1]:
             self._parent = self._directory = record.directory
-        if record.worktree and (path := store.root.worktrees / record.id).exists():
+        if record.worktree and (path := store.root.worktree(record.id)).exists():
             self._directory = str(path) + record.directory.removeprefix(record.worktree.repository)
             self._permissions = replace(permissions, worktree=Checkout(str(path), record.worktree.repository))
 
     def diff(self, errands: Errands) -> Changes:
         record = self._record
         if record and record.worktree and self._directory != self._parent and record.state != "running":
-            path = self._store.root.worktrees / record.id
+            path = self._store.root.worktree(record.id)
             return errands.run(merging.unmerged_diff, record.worktree, path, self._parent, self._permissions)
         if not os.path.exists(self._journal.file):
             return Changes((), "")
@@ -58,7 +58,7 @@ class Review:
         if not (record and record.worktree):
             raise RefusedError("INVALID_ARGUMENT", "It has no worktree: its changes are in your files already.")
         journals: list[Journal] = [self._journal, *map(self._store.root.journal, filter(None, [self._caller.journal]))]
-        path = self._store.root.worktrees / record.id
+        path = self._store.root.worktree(record.id)
         merged, worktree = errands.run(merging.merge, record.worktree, path, self._parent, self._parents, journals)
         cycle.save(self._caller.id, replace(record, worktree=worktree))
         return merged
@@ -67,7 +67,7 @@ class Review:
         assert self._record
         kept = []
         for record in (self._record, *(each for _, each in walk(cycle.owners, lambda _: True, self._record.id))):
-            if record.worktree and (path := self._store.root.worktrees / record.id).exists():
+            if record.worktree and (path := self._store.root.worktree(record.id)).exists():
                 kept.append(errands.run(worktrees.close, record.worktree, path, None).path)
         cycle.discard(self._caller.id, self._record)
         return list(filter(None, kept))

@@ -148,7 +148,7 @@ class WindowSnapshot:
             stream=request.id if request.stream else caller.stream,
         )
         if record.worktree:
-            agent = evolve(agent, worktree=Checkout(str(self._worktree_path(record)), record.worktree.repository))
+            agent = evolve(agent, worktree=Checkout(str(self._root.worktree(record.id)), record.worktree.repository))
         delegates = ToolPolicy(role.tools, agent.denied_tools).may_delegate(in_parents_directory=at_home)
         limited = replace(role, max_turns=request.max_turns or role.max_turns)
         mount = replace(
@@ -215,7 +215,7 @@ class WindowSnapshot:
     # The workspace
 
     def will_make_worktree(self, record: Record, errands: Errands) -> bool:
-        if record.worktree is None or (path := self._worktree_path(record)).exists():
+        if record.worktree is None or (path := self._root.worktree(record.id)).exists():
             return False
         return record.state == "opening" or not errands.run(worktrees.is_there, record.worktree, path)
 
@@ -225,7 +225,7 @@ class WindowSnapshot:
         """A worktree whose branch is gone, merged or never used, is made again from its parent's files."""
         if record.worktree is None:
             return plan, record
-        caller, path = assignment.caller, self._worktree_path(record)
+        caller, path = assignment.caller, self._root.worktree(record.id)
         parent = caller.working_directory if record.directory == caller.directories[-1] else record.directory
         inside = os.path.relpath(record.directory, record.worktree.repository)
         parents = replace(plan.mount.permissions, worktree=caller.worktree)
@@ -240,14 +240,14 @@ class WindowSnapshot:
 
     def discard_worktree(self, record: Record, errands: Errands) -> None:
         assert record.worktree
-        errands.run(worktrees.remove, record.worktree, self._worktree_path(record))
+        errands.run(worktrees.remove, record.worktree, self._root.worktree(record.id))
 
     def close_workspace(self, plan: Plan, record: Record, errands: Errands) -> WorktreeChanges | None:
         if record.worktree is None:
             return None
         if plan.mount.placement:
             wait_for_end(plan.mount.placement)
-        path = self._worktree_path(record)
+        path = self._root.worktree(record.id)
         try:
             return errands.run(worktrees.close, record.worktree, path, plan.mount.permissions)
         except (RefusedError, RuntimeError) as error:
@@ -319,9 +319,6 @@ class WindowSnapshot:
         model = kind.spell_model(named) if named else record.model
         record = replace(record, model=model, thinking=request.thinking or record.thinking)
         return record, ModelChoice(model or saved.model, record.thinking or saved.thinking, record.engine)
-
-    def _worktree_path(self, record: Record) -> Path:
-        return self._root.worktrees / record.id
 
     # Models
 

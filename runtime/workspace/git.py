@@ -2,7 +2,9 @@
 
 import os
 import subprocess
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -53,6 +55,14 @@ def git_names(directory: Path | str, *arguments: str, index: str | None = None) 
     return list(
         dict.fromkeys(filter(None, git(directory, arguments[0], "-z", *arguments[1:], index=index).split("\0")))
     )
+
+
+@contextmanager
+def index_of(directory: Path | str, tree: str) -> Iterator[str]:
+    """A temporary index that holds this tree, so that the checkout's own is left alone."""
+    with tempfile.TemporaryDirectory() as folder:
+        git(directory, "read-tree", tree, index=f"{folder}/index")
+        yield f"{folder}/index"
 
 
 def git_folder(directory: str) -> tuple[Path, Path, Path] | None:

@@ -17,7 +17,7 @@ from .checkpoints import diffs, restoring
 from .checkpoints.recorder import Recorder
 from .checkpoints.store import Change, Objects, Version, digest_of
 from .checkpoints.work import latest_undo
-from .git import git, git_bytes
+from .git import git, git_bytes, index_of
 from .permissions.judge import Judge
 
 
@@ -33,9 +33,8 @@ def _edits(worktree: Worktree, path: Path, parent: Path) -> Iterator[_Edit]:
     fields = git(path, "diff-tree", "-r", "-z", "--no-renames", worktree.base, "HEAD").split("\0")
     modes = {name: line.removeprefix(":").split()[:2] for line, name in zip(fields[::2], fields[1::2], strict=False)}
     old_modes = {name: old for name, (old, new) in modes.items() if "160000" not in (old, new)}
-    with tempfile.TemporaryDirectory() as folder:
-        index, existed = f"{folder}/index", [name for name, mode in old_modes.items() if int(mode)]
-        git(path, "read-tree", worktree.base, index=index)
+    with tempfile.TemporaryDirectory() as folder, index_of(path, worktree.base) as index:
+        existed = [name for name, mode in old_modes.items() if int(mode)]
         git(path, "checkout-index", f"--prefix={folder}/base/", "-z", "--stdin", names=existed, index=index)
         for name, mode in old_modes.items():
             yield _Edit(name, worktrees.content_of(Path(folder, "base", name)) if int(mode) else None, mode == "100755")

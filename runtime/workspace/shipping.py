@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
 
@@ -16,9 +16,9 @@ from ..store.files import make_folder
 from .checkpoints.scanning import Item, Scan, changed_items
 from .checkpoints.store import digest_of, locked
 from .filters import filtered
-from .git import git, git_bytes, git_names
+from .git import git, git_bytes, git_names, index_of
 from .mirror import Mirror
-from .worktrees import Extras, Shipped, content_of, withheld
+from .worktrees import Extras, Shipped, content_of, unstage, withheld
 
 _KEPT_COMMITS = 20
 _KEPT_S = 30 * 86400
@@ -44,8 +44,9 @@ def shipment_of(mirror: Mirror, base: str) -> tuple[Shipment, list[str]]:
     first, mirror.encrypted = extras.shipped, set(extras.shipped.encrypted)
     shipped = set(git_names(top, "ls-tree", "-r", "--name-only", first.tree))
     closed_since = {name for name in shipped if mirror.is_private(name, holds_a_key=False)}
-    with _index_of(top, first.tree) as index:
-        commit = _commit_of(top, _tree_without(top, index, closed_since))
+    with index_of(top, first.tree) as index:
+        unstage(top, closed_since, index)
+        commit = _commit_of(top, git(top, "write-tree", index=index))
     changed = {*git_names(top, "diff", "--name-only", "--no-renames", "--ignore-submodules=all", base, "--")}
     changed.update(name for name, digest in first.as_they_are.items() if _digest(top, name) != digest)
     folders = {name for name, item in items.items() if item.version and item.version.kind == "folder"}
@@ -65,12 +66,12 @@ def _first_shipped(mirror: Mirror, base: str, extras: Extras, items: dict[str, I
 
     top, copies = mirror.top, list(extras.submodule_files)
     committed = git_names(top, "ls-tree", "-r", "--name-only", base)
-    with _index_of(top, base) as index:
+    with index_of(top, base) as index:
         filters = filtered(top, committed, index) | filtered(top, copies)
         encrypted = [name for name, encrypts in filters.items() if encrypts]
         left_out = withheld(top).union(extras.submodules, encrypted, filter(is_private, committed + copies))
         as_they_are = [name for name in {*filters, *copies} - left_out if name in items and not items[name].note]
-        _tree_without(top, index, left_out)
+        unstage(top, left_out, index)
         git(top, "update-index", "-z", "--index-info", names=_index_entries(top, as_they_are), index=index)
         tree = git(top, "write-tree", index=index)
     return Shipped(base, tree, {name: _digest(top, name) for name in as_they_are}, encrypted)
@@ -78,18 +79,6 @@ def _first_shipped(mirror: Mirror, base: str, extras: Extras, items: dict[str, I
 
 def _digest(top: str, name: str) -> str | None:
     return None if (content := content_of(Path(top, name))) is None else digest_of(content)
-
-
-@contextmanager
-def _index_of(top: str, tree: str) -> Iterator[str]:
-    with tempfile.TemporaryDirectory() as folder:
-        git(top, "read-tree", tree, index=f"{folder}/index")
-        yield f"{folder}/index"
-
-
-def _tree_without(top: str, index: str, names: set[str]) -> str:
-    git(top, "update-index", "--force-remove", "-z", "--stdin", names=names, index=index)
-    return git(top, "write-tree", index=index)
 
 
 def _commit_of(top: str, tree: str) -> str:
@@ -132,7 +121,6 @@ class Depot:
         hashes = "sha256" if len(shipment.commit) == 64 else "sha1"
         self._git("init", "--quiet", "--bare", "--template=", f"--object-format={hashes}")
         self.commits = self._git("for-each-ref", "--format=%(objectname)", "refs/shipped").split()
-        """The latest is last."""
 
     def _git(self, *arguments: str) -> str:
         return git(self._folder, "--git-dir=.", *arguments)

@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -17,7 +16,7 @@ from ...actors.records import Worktree
 from ..store.files import is_symlink, make_folder, naming
 from .checkpoints.scanning import is_cache
 from .checkpoints.store import Log, digest_of
-from .git import git, git_bytes, git_folder, git_names
+from .git import git, git_bytes, git_folder, git_names, index_of
 from .permissions.judge import Judge
 from .removing import remove_tree
 
@@ -143,10 +142,9 @@ def _commit_of_files(top: str, judge: Judge) -> tuple[str, list[str]]:
     head = git(top, "rev-parse", "HEAD")
     if not (names := _to_commit(top, judge)):
         return head, []
-    with tempfile.TemporaryDirectory() as folder:
-        git(top, "read-tree", head, index=f"{folder}/index")
-        _stage(top, names, f"{folder}/index")
-        tree = git(top, "write-tree", index=f"{folder}/index")
+    with index_of(top, head) as index:
+        _stage(top, names, index)
+        tree = git(top, "write-tree", index=index)
     return git(top, "commit-tree", tree, "-p", head, "-m", "The parent's uncommitted changes"), names
 
 
@@ -155,9 +153,13 @@ def _stage(top: Path | str, names: list[str], index: str | None = None) -> None:
     folders = {os.path.dirname(name) for name in names}
     linked = {each for each in folders if os.path.realpath(Path(top, each)) != str(Path(os.path.realpath(top), each))}
     if gone := {name for name in names if os.path.dirname(name) in linked}:
-        git(top, "update-index", "--force-remove", "-z", "--stdin", names=gone, index=index)
+        unstage(top, gone, index)
     present = (name for name in names if name not in gone)
     git(top, "update-index", "--add", "--remove", "--replace", "-z", "--stdin", names=present, index=index)
+
+
+def unstage(top: Path | str, names: set[str], index: str | None) -> None:
+    git(top, "update-index", "--force-remove", "-z", "--stdin", names=names, index=index)
 
 
 def _to_commit(top: Path | str, judge: Judge) -> list[str]:

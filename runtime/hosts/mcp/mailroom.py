@@ -4,6 +4,7 @@ import asyncio
 from collections import OrderedDict, deque
 from contextlib import suppress
 
+from ....actors.dialogs import advice_on
 from ....actors.messages import Dialog, Event, Notice, Progress, Report, Respond
 from ....actors.model_text import MAX_CHARS, clip
 from ..terminal_text import label
@@ -98,8 +99,5 @@ class Mailroom:
 
 def _unanswered(dialog: Dialog, response: Respond) -> str:
     said = f"{label(dialog.path)} got no for an answer, because {response.reason}: {clip(dialog.title, 300)}"
-    if not dialog.approval:
-        return said
     rule = f', or add {clip(dialog.allow_rule, 400)!r} to "allow" in your settings.json' if dialog.allow_rule else ""
-    way = "change that rule" if dialog.by_rule else f"start `callboard mcp` with --approve all{rule}"
-    return f"{said}\nIt needs approval because {dialog.because}. To allow it, {way}."
+    return said + advice_on(dialog, f"start `callboard mcp` with --approve all{rule}")

@@ -43,7 +43,7 @@ class Tenancy:
         await self._over.wait()
 
     async def run(self) -> None:
-        tasks = [asyncio.create_task(each) for each in (self._hold(), self._relay(), self._until_unwanted())]
+        tasks = [asyncio.create_task(each) for each in (self._hold(), self._relay(), self._unwanted.wait())]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
@@ -55,9 +55,6 @@ class Tenancy:
                 task.cancel()
             await self._vacate()
             self._over.set()
-
-    async def _until_unwanted(self) -> None:
-        await self._unwanted.wait()
 
     def _ask(self, method: str, *arguments: object) -> "asyncio.Future[Any]":
         actor = self._actor
