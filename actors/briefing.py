@@ -64,9 +64,9 @@ def tools_not_here(names: Iterable[str]) -> str:
 
 def in_worktree(repository: str, setup: str | None, *, on_a_node: bool) -> str:
     particulars = (
-        "It is on another machine and has no git history. What you change is copied back after each call, except "
-        "caches, large folders of dependencies and files over 32 MiB. The machine is given up while you wait for "
-        "subagents."
+        "It is on another machine, without git history, encrypted files or any file that holds a key. What you change "
+        "is copied back after each call, except caches, large folders of dependencies and files over 32 MiB. The "
+        "machine is given up while you wait for subagents."
         if on_a_node
         else "In the sandbox, that checkout's .venv and node_modules can be used, and run your own code."
     )

@@ -106,3 +106,12 @@ def test_a_folder_may_become_a_symlink(shared, window, script, git):
 
 def test_outside_a_repository_it_is_refused(window):
     assert "git repository" in window.refusal("create", name="no repository", prompt="x", worktree=True)
+
+
+def test_what_the_set_up_made_is_work_only_where_the_agent_changed_it(shared, window, git):
+    shared.settings(approve="all", worktree_setup="mkdir gen; echo made | tee gen/a gen/b top out.log >> shared.txt")
+    idle = window.finish(shared.script("done"), worktree=True)
+    assert idle["worktree"]["path"] is None
+    task = shared.script(Use("bash", command="echo own | tee gen/new >> gen/a"), "done")
+    report = window.finish(task, worktree=True)
+    assert report["worktree"]["changed"] == ["gen/a", "gen/new"] and report["worktree"]["note"] is None

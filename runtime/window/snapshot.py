@@ -195,7 +195,7 @@ class WindowSnapshot:
         if not (address := self._options.cluster or self._settings.cluster):
             advice = f"Open it with --cluster ADDRESS, or set `cluster` in {self._root.home / 'settings.json'}."
             raise RefusedError("CLUSTER_UNAVAILABLE", f"It has `resources`, and this window has no cluster. {advice}")
-        return Placement(self._clusters.admit(address, resources, errands), _new_tag(), resources)
+        return self._clusters.admit(address, _new_tag(), resources, errands)
 
     def _fork_note(self, agent: Caller, role: Role) -> str:
         return " ".join(filter(None, [forks.NOTE, briefing.AS_SUBAGENT, self._about_worktree(agent, role)]))

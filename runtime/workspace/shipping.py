@@ -43,6 +43,7 @@ def shipment_of(mirror: Mirror, base: str) -> tuple[Shipment, list[str]]:
         extras.save(Path(top))
     first, mirror.encrypted = extras.shipped, set(extras.shipped.encrypted)
     shipped = set(git_names(top, "ls-tree", "-r", "--name-only", first.tree))
+    mirror.shipped = shipped
     closed_since = {name for name in shipped if mirror.is_private(name, holds_a_key=False)}
     with index_of(top, first.tree) as index:
         unstage(top, closed_since, index)
@@ -67,7 +68,7 @@ def _first_shipped(mirror: Mirror, base: str, extras: Extras, items: dict[str, I
     top, copies = mirror.top, list(extras.submodule_files)
     committed = git_names(top, "ls-tree", "-r", "--name-only", base)
     with index_of(top, base) as index:
-        filters = filtered(top, committed, index) | filtered(top, copies)
+        filters = filtered(top, committed, "--cached", index=index) | filtered(top, copies)
         encrypted = [name for name, encrypts in filters.items() if encrypts]
         left_out = withheld(top).union(extras.submodules, encrypted, filter(is_private, committed + copies))
         as_they_are = [name for name in {*filters, *copies} - left_out if name in items and not items[name].note]

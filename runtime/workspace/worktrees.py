@@ -44,7 +44,9 @@ class Extras(msgspec.Struct):
     """Plain copies, with their digests."""
     submodules: list[str] = []
     from_setup: list[str] | None = None
-    """The ignored files that were there when the agent began. `None` until then."""
+    """The ignored files and folders that were there when the agent began. `None` until then."""
+    set_up_stamps: dict[str, str] = {}
+    """Of the other files that the set-up changed. They become the agent's work once it changes them."""
     users_base: str | None = None
     """Its base, if no agent had a hand in that."""
     shipped: Shipped | None = None
@@ -61,6 +63,9 @@ class Extras(msgspec.Struct):
         with suppress(FileNotFoundError):
             return msgspec.json.decode(cls._file(path).read_bytes(), type=Extras)
         return Extras(from_setup=[])
+
+    def is_as_set_up(self, path: Path, name: str) -> bool:
+        return name in self.set_up_stamps and self.set_up_stamps[name] == _stamp(path / name)
 
     def save(self, path: Path) -> None:
         self._file(path).write_bytes(msgspec.json.encode(self))
@@ -124,9 +129,8 @@ def check_out(worktree: Worktree, path: Path, parent: str, inside: str, permissi
     git(path, "update-index", "--skip-worktree", "-z", "--stdin", names=private)
     git(path, "checkout-index", "--all", "--index")
     submodules = [name for stage, name in tracked if stage.startswith(_GITLINK)]
-    Extras(
-        dict(_copy_submodules(submodules, source, path, judge)), submodules, None, None if by_agents else worktree.base
-    ).save(path)
+    copies = dict(_copy_submodules(submodules, source, path, judge))
+    Extras(copies, submodules, users_base=None if by_agents else worktree.base).save(path)
     os.makedirs(path / inside, exist_ok=True)
     unfinished.unlink()
     return Opened(worktree, True, by_agents, not by_agents)
@@ -226,13 +230,23 @@ def changed_in_submodules(path: Path) -> list[str]:
 
 def mark_as_set_up(path: Path) -> None:
     extras = Extras.of(path)
-    extras.from_setup = _unsaved(path)
+    unsaved = _unsaved(path)
+    extras.from_setup = [name for name, is_ignored in unsaved.items() if is_ignored]
+    extras.set_up_stamps = {name: _stamp(path / name) for name, is_ignored in unsaved.items() if not is_ignored}
     extras.save(path)
 
 
-def _unsaved(path: Path) -> list[str]:
-    status = git_names(path, "status", "--porcelain", "--no-renames", "--ignored", "--untracked-files=normal")
-    return [line[3:] for line in status if not _is_only_caches(path, line[3:])]
+def _stamp(file: Path) -> str:
+    with suppress(OSError):
+        found = file.lstat()
+        return f"{found.st_mode} {found.st_size} {found.st_mtime_ns}"
+    return "deleted"
+
+
+def _unsaved(path: Path) -> dict[str, bool]:
+    """And whether git ignores each."""
+    status = git_names(path, "status", "--porcelain", "--no-renames", "--ignored=matching", "--untracked-files=all")
+    return {line[3:]: line.startswith("!!") for line in status if not _is_only_caches(path, line[3:])}
 
 
 def _is_only_caches(top: Path, name: str) -> bool:
@@ -245,12 +259,9 @@ def _is_only_caches(top: Path, name: str) -> bool:
 
 def commit_work(path: Path, permissions: Permissions) -> None:
     if names := _to_commit(path, Judge(str(path), permissions)):
-        from_setup = tuple(Extras.of(path).from_setup or ())
-        names = [
-            name for name in names if not name.startswith(tuple(each for each in from_setup if each.endswith("/")))
-        ]
+        extras = Extras.of(path)
         git(path, "read-tree", "-m", "-i", "HEAD")  # what the agent staged may hold a secret
-        _stage(path, names)
+        _stage(path, [name for name in names if not extras.is_as_set_up(path, name)])
         if (tree := git(path, "write-tree")) != git(path, "rev-parse", "HEAD^{tree}"):
             commit = git(path, "commit-tree", tree, "-p", "HEAD", "-m", "A subagent's work")
             git(path, "update-ref", "-m", "commit: A subagent's work", "HEAD", commit)
@@ -258,7 +269,9 @@ def commit_work(path: Path, permissions: Permissions) -> None:
 
 def other_work(worktree: Worktree, path: Path) -> str | None:
     """What removing the worktree would lose, beside the commits that lead to its HEAD."""
-    if unsaved := sorted(set(_unsaved(path)) - set(Extras.of(path).from_setup or ())):
+    extras = Extras.of(path)
+    others = _unsaved(path).keys() - set(extras.from_setup or ())
+    if unsaved := sorted(name for name in others if not extras.is_as_set_up(path, name)):
         return f"It has files that are not committed: {', '.join(unsaved[:10])}."
     if f" {worktree.branch}:" in git(path, "stash", "list"):
         return "It has stashed changes."

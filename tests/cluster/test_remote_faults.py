@@ -2,6 +2,7 @@
 
 import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -13,6 +14,14 @@ from harness.site import ending, eventually
 
 PROMISED_S = 10
 STUBBORN = "trap '' TERM; setsid sleep 300 & (setsid sleep 300 &); echo late > late.txt; sleep 300"
+
+
+def drivers(window):
+    def has_ray(process):
+        with suppress(OSError):
+            return "_raylet" in Path(f"/proc/{process.pid}/maps").read_text()
+
+    return list(filter(has_ray, window.descendants()))
 
 
 class Work:
@@ -85,7 +94,7 @@ def test_a_cut_link_ends_everything_in_time(work):
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
 def test_a_lost_gateway(work, fault):
-    (gateway,) = (each for each in work.window.descendants() if any("_raylet" in m.path for m in each.memory_maps()))
+    (gateway,) = drivers(work.window)
     gateway.send_signal(fault)
     assert "connection to the cluster" in work.fails_once_the_node_is_clear()
     work.goes_on(work.window)
@@ -147,3 +156,17 @@ def test_a_killed_node(site, work, only_the_raylet):
         work.goes_on(work.window)
     finally:
         work.node.restart()
+
+
+def test_a_head_that_pauses_leaves_one_driver(site, window):
+    window.finish(site.script("done"), resources={"cpus": 1})
+    (head,) = (each for each in psutil.process_iter(["name"]) if each.info["name"] == "gcs_server")
+    time.sleep(2.5)  # so that the driver must ask the head again
+    head.suspend()
+    try:
+        window.send("create", name="meanwhile", prompt=site.script("done"), resources={"cpus": 1})
+        eventually(lambda: len(drivers(window)) > 1, "another driver")
+    finally:
+        head.resume()
+    assert ending(window.report("meanwhile")) == ("completed", None)
+    eventually(lambda: len(drivers(window)) == 1, "the first driver to leave")

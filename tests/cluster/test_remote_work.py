@@ -24,6 +24,12 @@ def bash(command, **arguments):
     return Use("bash", command=command, **arguments)
 
 
+def add_filters(site, *names):
+    for name in names:
+        for way in ("clean", "smudge"):
+            subprocess.run(["git", "config", f"filter.{name}.{way}", "tr a-z n-za-m"], cwd=site.project, check=True)
+
+
 def places(window, name):
     shown = (each["activity"] for each in window.all("progress") if each["path"] == [name])
     return [activity.split()[-1] for activity in shown if activity.startswith("sending its files to")]
@@ -207,9 +213,7 @@ def test_a_later_node_sets_up_unasked_and_then_gets_the_agents_work(site, window
 
 
 def test_filtered_files_go_as_they_are_and_encrypted_ones_stay(site, window):
-    for name in ("turned", "git-crypt"):
-        for way in ("clean", "smudge"):
-            subprocess.run(["git", "config", f"filter.{name}.{way}", "tr a-z n-za-m"], cwd=site.project, check=True)
+    add_filters(site, "turned", "git-crypt")
     site.file(".gitattributes", "*.dat filter=turned\n*.enc filter=git-crypt\n")
     site.file(".git/info/exclude", "*.tmp\n")
     commit_all(site, "a.dat", "b.enc")
@@ -228,7 +232,59 @@ def test_filtered_files_go_as_they_are_and_encrypted_ones_stay(site, window):
 
     lead, later = site.script(Use("subagent", name="c", prompt=child), once_reported), site.script(bash("ls"), "done")
     window.again(window.finish(lead, role="lead", resources=ONE)["name"], later)
-    assert lead.last.results[-1] == "a.dat\nseen\nshared.txt" and "b.enc" not in later.last.results[-1]
+    assert lead.last.results[-1].startswith("a.dat\nseen\nshared.txt\n[.gitattributes keeps")
+    assert "b.enc" not in later.last.results[-1]
+
+
+def test_a_node_neither_overwrites_nor_decrypts_what_it_was_not_sent(site, window):
+    add_filters(site, "git-crypt")
+    site.file("config/.gitattributes", "*.enc filter=git-crypt\n")
+    commit_all(site, "config/a.enc", "config/b.enc", "config/plain")
+    task = site.script(
+        bash("echo blind >> config/a.enc"),
+        Use("write", path="config/b.enc", content="blind\n"),
+        bash("mv config new"),
+        "done",
+    )
+    window.ask("merge", name=window.finish(task, resources=ONE)["name"])
+    appended, written, moved = task.last.results
+    assert (
+        "a.enc is a secret" in appended and "b.enc is a secret" in written and "keeps config/a.enc encrypted" in moved
+    )
+    assert [path.read_text() for path in site.home.glob("set-aside/*/config/*.enc")] == ["blind\n"] * 2
+    assert [path.read_text() for path in site.project.glob("config/*.enc")] == ["committed"] * 2
+    stored = subprocess.check_output("git add -A; git grep --cached -l committed", shell=True, cwd=site.project)
+    assert stored == b"new/plain\n"
+
+
+def test_a_file_that_has_come_to_hold_a_key_is_not_rolled_back(site, window):
+    name = window.finish(site.script(bash(f"echo '{KEY}' >> shared.txt"), "done"), resources=ONE)["name"]
+    later = site.script(bash("ls; echo blind >> shared.txt"), "done")
+    report = window.again(name, later)
+    assert later.last.results[-1].startswith("(no output)\n[shared.txt is a secret")
+    assert KEY in Path(report["worktree"]["path"], "shared.txt").read_text()
+
+
+def test_a_check_sees_what_was_changed_at_home(site, window):
+    hold = Hold()
+    name = window.start(site.script(bash("true"), hold, *["done"] * 5), resources=ONE, check="grep original shared.txt")
+    hold.reached()
+    (home,) = site.home.glob("worktrees/*/*/shared.txt")
+    home.write_text("broken")
+    hold.release()
+    assert ending(window.report(name))[1] == "CHECK_FAILED"
+
+
+def test_what_a_function_writes_at_home_can_be_read_by_its_path_there(site, inside_the_site):
+    def stamp() -> str:
+        (home,) = site.home.glob("worktrees/*/*/shared.txt")
+        home.write_text("stamped")
+        return str(home)
+
+    task = site.script(Use("ls"), Use("stamp"), lambda seen: Use("read", path=seen.results[-1]), "done")
+    with Window(cluster=ADDRESS, cwd=site.project, session=site.session, tools=[stamp]) as window:
+        window.run(Create(name="a", prompt=task, resources=Resources()))
+    assert "stamped" in task.last.results[-1]
 
 
 def test_nothing_that_the_agent_does_changes_what_a_trusted_set_up_sees(site, window):

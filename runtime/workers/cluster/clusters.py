@@ -59,8 +59,8 @@ class Clusters:
         self._gateways: dict[str, _Gateway] = {}
         self._starting = threading.Lock()
 
-    def admit(self, address: str, resources: Resources, errands: Errands) -> str:
-        """Refuses what the cluster could never hold. Nothing is placed yet. Returns the gateway's socket."""
+    def admit(self, address: str, key: str, resources: Resources, errands: Errands) -> Placement:
+        """Refuses what the cluster could never hold. No node is asked for yet."""
         host_and_port(address)
         if 0 < resources.gpus < 0.001 or (resources.gpus > 1 and resources.gpus % 1):
             raise RefusedError("INVALID_ARGUMENT", "`gpus` is a whole number, or a fraction of one from 0.001 up.")
@@ -70,13 +70,13 @@ class Clusters:
         spent = None
         for patience_s in _CONNECT_PATIENCE_S:
             gateway = self._gateway(address, spent)
-            answer = errands.run(seek_admission, address, gateway.path, Admit(resources, patience_s))
+            answer = errands.run(seek_admission, address, gateway.path, Admit(key, resources, patience_s))
             if not answer.is_spent:
                 break
             spent = gateway
         if answer.error:
             raise RefusedError(answer.error.code, answer.error.message)
-        return gateway.path
+        return Placement(gateway.path, key, resources)
 
     def _gateway(self, address: str, spent: _Gateway | None) -> _Gateway:
         with self._starting:

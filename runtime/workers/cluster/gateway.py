@@ -36,6 +36,8 @@ class _Gateway:
         self._address = address
         self._connecting: asyncio.Future[Nodes] | None = None
         self._tenancies: dict[str, Tenancy] = {}
+        self._admitted: set[str] = set()
+        self._is_spent = False
 
     async def serve(self, path: str) -> None:
         server = await asyncio.start_unix_server(lambda *ends: self._attend(Line(*ends)), path, backlog=4096)
@@ -50,8 +52,11 @@ class _Gateway:
                 case Beat():
                     for each in self._tenancies.values():
                         each.beat.set()
-                case End(key) if key in self._tenancies:
-                    await self._tenancies[key].end()
+                case End(key):
+                    if key in self._tenancies:
+                        await self._tenancies[key].end()
+                    self._admitted.discard(key)
+                    self._leave_soon_if_useless()
                 case Place(placement):
                     await self._host(placement, line)
             await line.send(answer)
@@ -63,13 +68,15 @@ class _Gateway:
             nodes = await asyncio.wait_for(asyncio.shield(self._connecting), request.connect_within_s)
             await nodes.refuse_unless_any_could_hold(request.resources)
         except RefusedError as refusal:
-            self._leave_soon_unless_connected()
+            self._leave_soon_if_useless()
             return Over(error_of(refusal))
         except Exception as failure:
-            self._leave_soon_unless_connected()
+            self._is_spent = True
+            self._leave_soon_if_useless()
             cause = "it does not answer" if isinstance(failure, TimeoutError) else describe(failure)[:500]
             message = f"The cluster at {self._address} failed: {cause}. Check it with ray status, and try again."
             return Over(Error("CLUSTER_UNAVAILABLE", message), is_spent=True)
+        self._admitted.add(request.key)
         return Over()
 
     def _connect(self) -> "Nodes":
@@ -77,11 +84,12 @@ class _Gateway:
 
         return connect(self._address)
 
-    def _leave_soon_unless_connected(self) -> None:
-        """A driver cannot connect a second time. One that has connected stays, for the executions that it admitted."""
+    def _leave_soon_if_useless(self) -> None:
+        """A driver cannot connect a second time. A spent one stays for the executions that it has admitted."""
 
         def leave() -> None:
-            if not (self._connecting and self._connecting.done()) or self._connecting.exception():
+            is_connected = self._connecting and self._connecting.done() and not self._connecting.exception()
+            if not is_connected or (self._is_spent and not self._admitted):
                 os._exit(0)
 
         asyncio.get_running_loop().call_later(_LINGER_S, leave)

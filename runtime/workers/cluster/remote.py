@@ -26,6 +26,7 @@ from ...workspace.directory import WorkspaceError
 from ...workspace.files import Done
 from ...workspace.mirror import Mirror
 from ...workspace.permissions.path_patterns import for_another_machine
+from ...workspace.permissions.places import is_within
 from ...workspace.workspace import Workspace
 from ..errands import errand_for, result_of
 from .build import build
@@ -71,6 +72,8 @@ class RemoteWorkspace(Workspace):
             mount.directory, mount.permissions, mount.journal, variables, lambda text: link.send(Notice(text))
         )
         self._mount, self._link = mount, link
+        self._has_tools_at_home = bool(mount.services.mcp_servers or mount.services.extensions or mount.functions)
+        """Nothing records what those change."""
         self._heard: asyncio.Queue[Placed | FromNode] = asyncio.Queue()
         self._lost: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._one_at_a_time = asyncio.Lock()
@@ -118,7 +121,7 @@ class RemoteWorkspace(Workspace):
     async def _send_files(self, placement: Placement) -> str:
         mount, permissions = self._mount, self.permissions
         assert permissions.worktree
-        scans = bool(mount.services.mcp_servers or mount.services.extensions)  # which work at home, unrecorded
+        scans = self._has_tools_at_home or bool(mount.check)
         mirror = self._mirror = await asyncio.to_thread(
             Mirror, self.directory.top, permissions, mount.journal, is_home=True, scans=scans
         )
@@ -153,10 +156,13 @@ class RemoteWorkspace(Workspace):
     async def do(
         self, operation: Callable[Concatenate[Workspace, P], Awaitable[T]], *arguments: P.args, **options: P.kwargs
     ) -> T:
-        if operation in _PATH_AT and self._is_at_home(arguments[_PATH_AT[operation]]):
-            return await super().do(operation, *arguments, **options)
-        interrupt = asyncio.Event()
-        exchange = asyncio.create_task(self._exchange(operation, arguments, interrupt))
+        sent, interrupt = list(arguments), asyncio.Event()
+        if (at := _PATH_AT.get(operation)) is not None and isinstance(path := sent[at], str) and os.path.isabs(path):
+            if is_within(path, self.directory.top):  # as its tools at home name a file
+                sent[at] = os.path.relpath(path, self.directory.top)
+            elif self.judge.places.is_lent(os.path.realpath(path)):  # its subagents' worktrees, which it may read
+                return await super().do(operation, *arguments, **options)
+        exchange = asyncio.create_task(self._exchange(operation, tuple(sent), interrupt))
         try:
             outcome, notes = await asyncio.shield(exchange)
         except asyncio.CancelledError:  # what it has changed so far must still come home
@@ -168,13 +174,10 @@ class RemoteWorkspace(Workspace):
         result: T = result_of(operation, outcome.result)
         if isinstance(result, Done) and result.sight:
             self._noted.append(errand_for(operations.saw, ([result.sight],)))
+        told = "".join(f"\n[{note}]" for note in notes)
         if isinstance(result, Ran):
-            return evolve(result, text="\n".join([result.text, *(f"[{note}]" for note in notes)]))
-        return result
-
-    def _is_at_home(self, path: object) -> bool:
-        """Its subagents' worktrees are, which it may read."""
-        return isinstance(path, str) and os.path.isabs(path) and self.judge.places.is_lent(os.path.realpath(path))
+            return evolve(result, text=result.text + told)
+        return replace(result, text=result.text + told) if isinstance(result, Done) else result
 
     async def _exchange(
         self, operation: Callable[..., object], arguments: tuple[object, ...], interrupt: asyncio.Event
@@ -213,7 +216,8 @@ class RemoteWorkspace(Workspace):
         calls, self._notes = exactly([*self._notes, errand_for(operation, arguments)]), []
         news: list[str] = []
         if self._is_set_up:  # the set-up is trusted only on the files that the worktree began with
-            news, self._unsent = self._unsent + self._mirror.news(), []
+            with_scan = self._has_tools_at_home or operation is operations.run  # a check must see what would be merged
+            news, self._unsent = self._unsent + self._mirror.news(with_scan=with_scan), []
         for parcel in self._mirror.pack(news):
             if parcel.changes is None:
                 await self._request(Step(parcel))

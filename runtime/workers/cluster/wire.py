@@ -37,6 +37,7 @@ class _Tagged(Struct, tag=True):
 class Admit(_Tagged):
     """Refuse unless some node could hold this."""
 
+    key: str
     resources: Resources
     connect_within_s: float
 

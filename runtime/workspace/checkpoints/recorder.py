@@ -108,10 +108,14 @@ class Recorder:
         return moved
 
 
-def set_aside(path: str, name: str, home: Path) -> Path:
+def place_aside(name: str, home: Path) -> Path:
     target = home / "set-aside" / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}" / name
     make_folder(target.parent)
-    shutil.move(path, target)
+    return target
+
+
+def set_aside(path: str, name: str, home: Path) -> Path:
+    shutil.move(path, target := place_aside(name, home))
     return target
 
 
