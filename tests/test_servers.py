@@ -104,6 +104,24 @@ def test_a_server_without_a_system_role_or_a_tool_choice(shared, window, script,
     assert report["result"] == "summed up" and "How to work" in task.last.text()
 
 
+@pytest.mark.parametrize(
+    ("refused", "words"),
+    [
+        ('"content": null', "Invalid value for 'content': expected a string, got null."),
+        ('"content": null', "Nein."),
+        ("stream_options", "Unrecognized request argument supplied: stream_options"),
+    ],
+)
+def test_a_server_that_refuses_null_content_or_stream_options(shared, window, script, refused, words):
+    shared.file("a", "whole")
+    shared.model.habits.append(habits.refusing(refused, refusal(words)))
+    report = window.finish(task := script(Use("read", path="a"), "ok"))
+    assert ending(report) == DONE and "whole" in task.last.results[0]
+    before = len(shared.model.refused)
+    assert ending(window.again(report["name"], script(Use("ls"), "ok"))) == DONE
+    assert len(shared.model.refused) == before > 0
+
+
 @pytest.mark.parametrize(("finish", "code"), [("error", "MODEL_ERROR"), ("model_length", "OUTPUT_LIMIT")])
 def test_other_finish_reasons_are_no_success(window, script, finish, code):
     assert window.finish(script(Chunks([{"content": "half"}], finish)))["error"]["code"] == code

@@ -13,7 +13,7 @@ from pydantic_ai.exceptions import (
     ModelRequestRejectedError,
 )
 
-Refusal = Literal["media", "roles", "calls", "thinking", "schemas", "unexplained"]
+Refusal = Literal["media", "roles", "calls", "thinking", "schemas", "stream options", "unexplained"]
 """The server will not take the request as it is."""
 Fault = Literal["stalled", "broken", "passing", "overflow", "retired", "final"] | Refusal
 
@@ -27,6 +27,7 @@ _WORDS: dict[Fault, str] = {
         r"|exceeded.{0,20}token limit|range of input length|tokens.{0,40}must be <=|must have less than \d+ tokens"
         r"|configured context size|prompt exceeds"
     ),
+    "stream options": "stream_options|include_usage",
     "media": r"image|vision|multi.?modal|mmproj|\b(media|pdf|mime|documents?)(\b|_)|content.{0,30}(string|type)",
     "final": r"support tool|requires --(jinja|enable-auto)|function calling is not enabled",
     "retired": (

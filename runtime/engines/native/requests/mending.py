@@ -37,6 +37,8 @@ Habit = Literal[
     "strict turns",
     "plain ids",
     "plain schemas",
+    "no stream options",
+    "text with calls",
 ]
 
 _REMEDIES: dict[Fault, tuple[Habit, ...]] = {
@@ -44,11 +46,13 @@ _REMEDIES: dict[Fault, tuple[Habit, ...]] = {
     "calls": ("plain ids",),
     "thinking": ("no past thinking", "no thinking level"),
     "schemas": ("plain schemas",),
+    "stream options": ("no stream options",),
 }
 _LEFT_OUT: dict[Habit, str] = {
     "no thinking level": "its thinking level, so it runs without one",
     "no past thinking": "its earlier thinking, which is left out",
     "plain schemas": "its tools' schemas, so it is sent simpler ones",
+    "no stream options": "to be asked for its usage, so tokens may not be counted",
 }
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _NO_MEDIA = f"{NOTE_TAG} A picture or file is left out here, because the model's server refused it. You cannot see it."
@@ -231,6 +235,21 @@ def _without_system_role(request: Outgoing) -> Outgoing:
     )
 
 
+def _without_stream_options(request: Outgoing) -> Outgoing:
+    from openai import omit  # only its SDK sends them, and it is slow to import for other providers
+
+    return replace(request, settings=request.settings | {"extra_body": {"stream_options": omit}})
+
+
+def _with_text_beside_calls(request: Outgoing) -> Outgoing:
+    """For a server that refuses the `null` content of a reply that has only calls."""
+    messages = [
+        with_parts(each, [TextPart(""), *each.parts]) if isinstance(each, ModelResponse) and each.text is None else each
+        for each in request.messages
+    ]
+    return replace(request, messages=messages)
+
+
 def _with_plain_schemas(request: Outgoing) -> Outgoing:
     tools = [
         replace(tool, parameters_json_schema=plainest(tool.parameters_json_schema), strict=False)
@@ -248,6 +267,8 @@ _MENDS: dict[Habit, Callable[[Outgoing], Outgoing]] = {
     "no past thinking": _without_past_thinking,
     "no thinking level": _without_thinking_level,
     "plain schemas": _with_plain_schemas,
+    "text with calls": _with_text_beside_calls,
+    "no stream options": _without_stream_options,
 }
-_GUESSES = [habit for habit in _MENDS if habit != "no system role"]
+_GUESSES = [habit for habit in _MENDS if habit not in ("no system role", "no stream options")]
 """In the order in which they are tried when a server does not say what it dislikes: the harmless ones first."""
