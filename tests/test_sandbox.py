@@ -87,6 +87,23 @@ def test_it_sees_no_credentials_and_nothing_that_is_denied(shared, run):
     shutil.rmtree(shared.folder / "other")
 
 
+@pytest.mark.parametrize("worktree", [False, True])
+def test_git_does_not_print_committed_secrets(shared, run, worktree):
+    shared.settings(deny=["Read(./private/**)"])
+    for name in (".env", "private/notes", "old/secrets.json"):
+        shared.file(name, "swordfish\n")
+    shared.file("a d\u00e9ploy", "-----BEGIN PRIVATE KEY-----\nswordfishAAAAAAAAAAAAAAAAAAA")
+    shared.file(".env.example", "harmless\n")
+    commit_all(shared)
+    shutil.rmtree(shared.project / "old")
+    commit_all(shared)
+    browsing = "git diff; git log -p; git show HEAD^; git grep 'sword[f]ish' HEAD^; git show HEAD:.env.example"
+    by_name = ("git show HEAD^:old/secrets.json", "git cat-file -p HEAD:private/notes")
+    browsed, *refused = run(browsing, *by_name, worktree=worktree)
+    assert "swordfish" not in "".join([browsed, *refused]) and "+harmless" in browsed
+    assert "needs approval" in refused[0] and "deny rule" in refused[1]
+
+
 def test_a_secret_that_the_user_saves_meanwhile_is_hidden_too(shared, window, script):
     shared.settings()
     shared.file(".env", "old")

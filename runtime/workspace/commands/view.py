@@ -3,7 +3,9 @@
 import glob
 import os
 import re
+import shutil
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +18,8 @@ from ..checkpoints.scanning import Item, Scan
 from ..git import git_folder
 from ..permissions.judge import Judge
 from ..permissions.places import is_within
+from ..permissions.secrets import as_git_attributes
+from ..worktrees import withheld
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib*", "/etc", "/opt", "/nix", "/gnu", "/snap", "/sys", "/home/linuxbrew")
 _SYSTEM_SECRETS = (
@@ -101,6 +105,8 @@ class View:
         self.arguments = ["--dev", "/dev", "--proc", "/proc", "--bind", f"{scratch}/tmp", "/tmp"]
         self._visible: list[str] = []
         self._copies = 0
+        self._checkout = self._top
+        self._hidden_files: list[str] = []
         for home in dict.fromkeys([self._home, str(Path.home())]):
             self.arguments += ["--bind", f"{scratch}/home", home]
         for path in _existing(_SYSTEM):
@@ -150,6 +156,7 @@ class View:
 
     def guard(self, paths: list[Guarded], top: str | None = None) -> None:
         covered: list[str] = []
+        self._hidden_files += (f"{top or self._top}/{each.name}" for each in paths if each.is_hidden)
         for each in sorted(paths, key=lambda each: each.name.split("/")):
             path = os.path.realpath(f"{top or self._top}/{each.name}")  # a symlink is guarded where it leads
             if not (os.path.exists(path) and self._is_visible(path)) or any(is_within(path, c) for c in covered[-1:]):
@@ -198,7 +205,10 @@ class View:
             if not (folders := git_folder(self._top)) or is_within(self._home, str(folders[0])):
                 return
             checkout, self._shared_git = str(folders[0]), folders[2]
+            self._checkout = checkout
             self.arguments += self._showing(str(self._shared_git))
+            if self._permissions.worktree:
+                self._hidden_files += (f"{checkout}/{name}" for name in withheld(checkout))
             if checkout != self._top:
                 self.arguments += self._showing(checkout)
                 judge, passed_over = Judge(checkout, self._permissions), (self._top, self._permissions.home)
@@ -234,6 +244,17 @@ class View:
                 self.arguments += ["--ro-bind", self._without_credentials(str(path)), str(path)]
             if (at / "logs").is_dir():  # a reflog quotes the addresses that were pulled from
                 self._hide(str(at / "logs"))
+            if (at / "info").is_dir() and not (at / "info").is_symlink():
+                self.arguments += ["--ro-bind", self._with_secrets_as_binary(at / "info"), str(at / "info")]
+
+    def _with_secrets_as_binary(self, info: Path) -> str:
+        """A hidden file looks emptied, so a plain `git diff` would print all that it held when it was committed."""
+        shutil.copytree(info, copy := Path(tempfile.mkdtemp(dir=self._scratch), "info"), symlinks=True)
+        if (file := copy / "attributes").is_symlink():  # which may lead to anything of the user's
+            file.unlink()
+        with open(file, "ab") as attributes:
+            attributes.write(as_git_attributes(os.path.relpath(path, self._checkout) for path in self._hidden_files))
+        return str(copy)
 
     def _without_credentials(self, path: str) -> str:
         self._copies += 1

@@ -144,12 +144,12 @@ class Judge:
             return Verdict("deny", f"{path} is protected, and file tools never write it")
         return replace(self._path(tool, spelled, real), name=os.path.relpath(real, places.top))
 
-    def _path(self, tool: str, spelled: str, real: str) -> Verdict:
+    def _path(self, tool: str, spelled: str, real: str, *, is_in_git: bool = False) -> Verdict:
         rules = self._rules_for_path(tool, spelled, real)
         if restriction := self._restriction(rules):
             return restriction
         why = self._why_private(spelled, real, secrets.is_secret)
-        if why is None or (why == _SECRET and not os.path.lexists(real)):
+        if why is None or (why == _SECRET and not (is_in_git or os.path.lexists(real))):
             return _FREE
         path = self.places.in_main_checkout(real)
         exact = None if glob.has_magic(path) else f"{'Edit' if tool in WRITING_TOOLS else 'Read'}({path})"
@@ -268,7 +268,7 @@ class Judge:
         )
 
     def _command_line(self, text: str, rules: list[Rule], *, confined: bool) -> Verdict:
-        if confined and all(rule.effect == "allow" for rule in rules):
+        if confined and all(rule.effect == "allow" for rule in rules) and not ("git" in text and ":" in text):
             return _CONFINED
         line = command_lines.parse(text)
         certain, possible = [], []
@@ -278,15 +278,17 @@ class Judge:
                 certain.append(rule)
             elif "maybe" in answers or not line.is_readable:
                 possible.append(rule)
-        if confined:
-            return self._restriction(certain) or self._restriction(possible, certain=False) or _CONFINED
-        on_files = [self._path(tool, *paths) for tool, paths in self._files_named(line)]
-        if not line.is_plain:  # a path may be put together as it runs, from any word of the text
+        on_files = [self._path("read", path, path, is_in_git=True) for path in self._stored_files_named(line)]
+        if not confined:
+            on_files += (self._path(tool, *paths) for tool, paths in self._files_named(line))
+        if not (confined or line.is_plain):  # a path may be put together as it runs, from any word of the text
             words = {word.lstrip("/") for word in re.findall(r"[\w.@/-]+", re.sub(r"\$\w+", " ", text))}
             mentioned = (self.places.resolve(word) for word in words if os.path.lexists(f"{self.places.top}/{word}"))
             possible += (rule for paths in mentioned for rule in self._rules_for_path("read", *paths) if rule.scope)
         restrictions = (self._restriction(certain), *on_files, self._restriction(possible, certain=False))
         held_back = sorted((each for each in restrictions if each and each.effect != "allow"), key=_strictest_first)
+        if confined:
+            return held_back[0] if held_back else _CONFINED
         allowing = [rule for rule in rules if rule.effect == "allow"]
         if whole := [r for r in allowing if r.scope is None or command_patterns.is_whole_line(r.scope, text)]:
             held_back = [each for each in held_back if each.by_rule]
@@ -312,6 +314,13 @@ class Judge:
             if command_patterns.is_bare(rule.scope or "") and (inner := command_lines.run_by(command)):
                 waiting.append(inner)
         return "", covering, exact
+
+    def _stored_files_named(self, line: CommandLine) -> Iterator[str]:
+        """As in `git show HEAD:.env`, from which no mount keeps a command."""
+        for command in line.wrapped:
+            if command[0] == "git" and {"show", "cat-file"}.intersection(command):
+                names = (word.rpartition(":")[2].replace("\0", "") for word in command if word and ":" in word)
+                yield from (os.path.normpath(f"{self.places.top}/{name}") for name in names)
 
     def _files_named(self, line: CommandLine) -> Iterator[tuple[str, tuple[str, str]]]:
         """A command that names a file is judged as reading it, so that `cat .env` is no way around `read`."""

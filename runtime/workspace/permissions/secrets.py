@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from fnmatch import translate
 
@@ -17,9 +18,8 @@ _NAMES = (
     *(f"{stem}.{kind}" for stem in ("secret", "secrets", "credentials") for kind in ("json", "yaml", "yml", "toml")),
 )
 _NAME = re.compile("|".join(map(translate, _NAMES)), re.IGNORECASE)
-_HARMLESS_NAME = re.compile(
-    r"(^|[._-])(example|sample|template|tmpl|tpl|dist)s?(\.(env|json|md|txt))?$|\.pub$", re.IGNORECASE
-)
+_TEMPLATES = ("example", "sample", "template", "tmpl", "tpl", "dist")
+_HARMLESS_NAME = re.compile(rf"(^|[._-])({'|'.join(_TEMPLATES)})s?(\.(env|json|md|txt))?$|\.pub$", re.IGNORECASE)
 _PLACE = re.compile(
     r"/(\.(ssh|aws|gnupg|azure|kube|secrets|password-store)|\.config/(gh|gcloud|rclone))(/|$)"
     r"|/\.git/((modules|worktrees)/.*/)?(config|config\.worktree|credentials|FETCH_HEAD|logs/.*)$"
@@ -38,6 +38,16 @@ def is_template(name: str) -> bool:
 def has_secret_name(path: str) -> bool:
     name = path.rpartition("/")[2]
     return bool(_PLACE.search(path) or (_NAME.match(name) and not is_template(name)))
+
+
+def as_git_attributes(other_files: Iterable[str]) -> bytes:
+    """By which git takes secrets for binary, and so prints no line of them in a diff, a log or a search."""
+    lines = [f"{name} -diff" for name in _NAMES] + [f".env*[._-]{word} !diff" for word in _TEMPLATES]
+    for name in other_files:
+        # Any one byte will do in place of one that would need quoting.
+        pattern = re.sub(rb"[^\w./-]", b"?", os.fsencode(name)).decode()
+        lines += (f"/{pattern} -diff", f"/{pattern}/** -diff")
+    return "\n".join(["", *lines, ""]).encode()
 
 
 def holds_a_key(head: bytes) -> bool:
