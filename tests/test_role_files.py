@@ -125,6 +125,7 @@ def fenced(front_matter):
         ("tols:\n  write: false", "'tools'"),
         ("allowTools: read grep", "'tools'"),
         ("read_onyl: true", "'readonly'"),
+        ("mode: readonly", "'permissionMode'"),
         ("permisionMode: plan", "'permissionMode'"),
         ("permisson:\n  bash: deny", "'permission'"),
         ("maxTurn: 5", "'maxTurns'"),

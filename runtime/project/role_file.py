@@ -56,6 +56,7 @@ _GUESSED_KEYS = {
     "tools": re.compile(
         rf"(tools?)?({_ALLOWING})(list)?(tools?)?|(only|enabled?|included?|available)tools?|tools?(list|set)"
     ),
+    "permissionMode": re.compile("mode|access(mode|level)?"),
 }
 """Keys that no slip of the finger explains, but a wrong memory does."""
 _RESTRICTING_VALUES = {
