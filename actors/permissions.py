@@ -39,6 +39,10 @@ class Checkout(Struct, frozen=True):
     path: str
     repository: str
 
+    def counterpart_of(self, directory: str) -> str:
+        """Where a directory of the main checkout is in the worktree."""
+        return self.path + directory.removeprefix(self.repository)
+
 
 class SandboxExtras(Struct, frozen=True, forbid_unknown_fields=True):
     """What the user's settings add to the sandbox: paths, and the names of variables."""

@@ -63,7 +63,7 @@ class Caller:
     def working_directory(self) -> str:
         """Where it really works."""
         own = self.directories[-1]
-        return self.worktree.path + own.removeprefix(self.worktree.repository) if self.worktree else own
+        return self.worktree.counterpart_of(own) if self.worktree else own
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ def host_and_port(cluster: object) -> tuple[str, int]:
     return found[1].strip("[]"), int(found[2])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Options:
     session: StrPath | None = None
     session_id: str | None = None

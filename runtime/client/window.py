@@ -90,14 +90,14 @@ class BaseWindow(Generic[Answered]):
             handlers[SCRIPTED_MODEL], model = model, SCRIPTED_MODEL
         self._on_dialog, self._on_event = on_dialog, on_event
         options = Options(
-            session,
-            session_id,
-            cwd,
-            model,
-            approve,
-            trust,
-            max_live,
-            root_agent,
+            session=session,
+            session_id=session_id,
+            cwd=cwd,
+            model=model,
+            approve=approve,
+            trust=trust,
+            max_live=max_live,
+            root_agent=root_agent,
             unattended=on_dialog is None,
             throwaway=session is None,
             holds_reports=holds_reports,

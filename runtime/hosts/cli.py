@@ -52,7 +52,11 @@ def window(
 
     with flags.refusals_as_exits():
         open_window(
-            Options(session, None, cwd, model, approve, trust, max_live, cluster=cluster), latest=latest, pick=pick
+            Options(
+                session=session, cwd=cwd, model=model, approve=approve, trust=trust, max_live=max_live, cluster=cluster
+            ),
+            latest=latest,
+            pick=pick,
         )
 
 
@@ -83,7 +87,15 @@ def run(
 
     with flags.refusals_as_exits():
         options = Options(
-            session, None, cwd, model, approve, trust, max_live, cluster=cluster, max_cost=max_cost, allow=allow or ()
+            session=session,
+            cwd=cwd,
+            model=model,
+            approve=approve,
+            trust=trust,
+            max_live=max_live,
+            cluster=cluster,
+            max_cost=max_cost,
+            allow=allow or (),
         )
     raise typer.Exit(run(options, prompt, latest=latest, as_json=as_json or stream, stream=stream))
 
@@ -119,21 +131,21 @@ def serve(
 
     with flags.refusals_as_exits():
         options = Options(
-            session,
-            session_id,
-            cwd,
-            model,
-            approve,
-            trust,
-            max_live,
-            root_agent,
-            unattended,
-            throwaway,
-            host_engine,
-            holds_reports,
-            max_cost,
-            allow or (),
-            cluster,
+            session=session,
+            session_id=session_id,
+            cwd=cwd,
+            model=model,
+            approve=approve,
+            trust=trust,
+            max_live=max_live,
+            root_agent=root_agent,
+            unattended=unattended,
+            throwaway=throwaway,
+            host_engine=host_engine,
+            holds_reports=holds_reports,
+            max_cost=max_cost,
+            allow=allow or (),
+            cluster=cluster,
         )
     serve(options)
 
@@ -153,7 +165,9 @@ def mcp(
     from .mcp.server import serve
 
     with flags.refusals_as_exits():
-        options = Options(session, None, cwd, model, approve, trust, max_live, cluster=cluster)
+        options = Options(
+            session=session, cwd=cwd, model=model, approve=approve, trust=trust, max_live=max_live, cluster=cluster
+        )
         if session:
             options = replace(options, session=flags.choose_session(session, options.directory(), latest=False))
         serve(options)

@@ -40,6 +40,14 @@ def map_(
 
     with flags.refusals_as_exits():
         options = Options(
-            session, None, cwd, model, approve, trust, max_live, cluster=cluster, max_cost=max_cost, allow=allow or ()
+            session=session,
+            cwd=cwd,
+            model=model,
+            approve=approve,
+            trust=trust,
+            max_live=max_live,
+            cluster=cluster,
+            max_cost=max_cost,
+            allow=allow or (),
         )
         raise typer.Exit(map_items(options, template, files or [], schema, role, resume=resume))

@@ -21,11 +21,8 @@ class Review:
 
     def __init__(self, store: TreeStore, caller: Caller, record: Record | None, permissions: Permissions) -> None:
         self._store, self._caller, self._record, self._parents = store, caller, record, permissions
-        self._parent, self._directory, self._permissions = (
-            caller.working_directory,
-            caller.working_directory,
-            permissions,
-        )
+        self._parent = self._directory = caller.working_directory
+        self._permissions = permissions
         if record is None:
             if store.root.hosted:
                 raise RefusedError("INVALID_ARGUMENT", "The host runs this root's own turns. Name a subagent.")
@@ -35,8 +32,9 @@ class Review:
         if record.directory != caller.directories[-1]:
             self._parent = self._directory = record.directory
         if record.worktree and (path := store.root.worktree(record.id)).exists():
-            self._directory = str(path) + record.directory.removeprefix(record.worktree.repository)
-            self._permissions = replace(permissions, worktree=Checkout(str(path), record.worktree.repository))
+            checkout = Checkout(str(path), record.worktree.repository)
+            self._directory = checkout.counterpart_of(record.directory)
+            self._permissions = replace(permissions, worktree=checkout)
 
     def diff(self, errands: Errands) -> Changes:
         record = self._record

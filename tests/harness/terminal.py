@@ -52,6 +52,6 @@ class Person:
 async def terminal(site, size=(80, 24), **options):
     """The caller has put the site's environment in place."""
     root = open_root(site.session, str(site.project))
-    app = WindowApp(Options(site.session, cwd=site.project, **options), root)
+    app = WindowApp(Options(session=site.session, cwd=site.project, **options), root)
     async with app.run_test(size=size, tooltips=True) as pilot:
         yield Person(pilot)
