@@ -9,6 +9,11 @@ _EVERY_S = 0.1
 _TAIL_BYTES = 2000
 
 
+def extended(tail: bytes, data: bytes | None) -> bytes:
+    """`None` says that the command has ended."""
+    return b"" if data is None else (tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+
+
 class OutputTail:
     def __init__(self, link: Link) -> None:
         self._link = link
@@ -17,8 +22,7 @@ class OutputTail:
         link.on_watched.append(self._send)
 
     def __call__(self, data: bytes | None) -> None:
-        """`None` says that the command has ended."""
-        self._tail = b"" if data is None else (self._tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+        self._tail = extended(self._tail, data)
         if self._link.is_watched and not self._due:
             self._due = asyncio.get_running_loop().call_later(_EVERY_S, self._send)
 

@@ -13,7 +13,7 @@ def off_the_loop(work: Callable[[], Any]) -> "asyncio.Future[Any]":
     return asyncio.wrap_future(_threads.submit(work))
 
 
-def result_of(submit: Callable[[], Any]) -> "asyncio.Future[Any]":
+def remote_result(submit: Callable[[], Any]) -> "asyncio.Future[Any]":
     """`submit` starts a task or an actor's method. `ray.get` would hold one of the client server's 100 threads."""
 
     def wait() -> Any:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from ....actors.errors import RefusedError, describe
 from ....actors.permissions import Checkout, Permissions
 from ....actors.worker_messages import Errand, Journal
+from ...engines import output_tail
 from ...store.files import home
 from ...workspace import operations
 from ...workspace.directory import WorkspaceError
@@ -24,7 +25,7 @@ from .wire import Begin, Calls, CheckOut, Outcome, PieceOfPack, Reply, Step, ToN
 
 _ANSWER_WITHIN_S = 0.5
 """So that a long command can be watched and interrupted."""
-_OUTPUT_BYTES = 2000
+_ONLY_JUDGE = (operations.judge_file_call, operations.judge_unconfined)
 _GPU_DEVICES = ("/dev/nvidia*", "/dev/kfd", "/dev/dri")
 _SET_BY_RAY = ("OMP_NUM_THREADS", "*_VISIBLE_DEVICES")
 
@@ -85,7 +86,7 @@ class Guest:
         )
 
     def _keep_output(self, data: bytes | None) -> None:
-        self._output = (self._output + data)[-_OUTPUT_BYTES:] if data else b""
+        self._output = output_tail.extended(self._output, data)
 
     async def _step(self, step: Step) -> Reply:
         if step.parcel:
@@ -96,8 +97,9 @@ class Guest:
             *notes, call = from_exactly(step.calls, Calls)
             for note in notes:
                 self._call(note)
-            self._operation, self._is_setting_up = asyncio.create_task(self._call(call)), call.function == "set_up"
-            self._finishing = asyncio.create_task(self._finish(changes_nothing=call.function.startswith("judge_")))
+            operation = getattr(operations, call.function)
+            self._operation, self._is_setting_up = asyncio.create_task(self._call(call)), operation is operations.set_up
+            self._finishing = asyncio.create_task(self._finish(changes_nothing=operation in _ONLY_JUDGE))
         if step.interrupt and not self._operation.cancelling():
             self._operation.cancel()
         if not (await asyncio.wait([self._finishing], timeout=_ANSWER_WITHIN_S))[0]:

@@ -13,7 +13,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ....actors.errors import RefusedError, describe
 from ....actors.messages import Resources
-from .blocking import off_the_loop, result_of
+from .blocking import off_the_loop, remote_result
 from .build import SAME_EVERYWHERE, build
 
 _GIB = 2**30
@@ -138,7 +138,7 @@ class Nodes:
         name, there = node["NodeManagerAddress"], NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
         try:
             async with asyncio.timeout(_PROBE_PATIENCE_S):
-                found = await result_of(lambda: self._probe.options(scheduling_strategy=there).remote())
+                found = await remote_result(lambda: self._probe.options(scheduling_strategy=there).remote())
         except Exception as failure:
             return f"The node {name} does not answer ({describe(failure)[:200]}). Check it with ray status."
         if found == f"Callboard {build()}":

@@ -11,7 +11,7 @@ from ray.exceptions import RayActorError
 
 from ....actors.errors import Error, RefusedError, describe, error_of
 from ....actors.messages import Resources
-from .blocking import off_the_loop, result_of
+from .blocking import off_the_loop, remote_result
 from .lodging import Lodging
 from .nodes import Nodes
 from .wire import LEASE_S, PIECE_BYTES, SHORT_BYTES, SWEEP_S, FromNode, Line, Over, Placed
@@ -58,7 +58,7 @@ class Tenancy:
 
     def _ask(self, method: str, *arguments: object) -> "asyncio.Future[Any]":
         actor = self._actor
-        return result_of(lambda: getattr(actor, method).remote(*arguments))
+        return remote_result(lambda: getattr(actor, method).remote(*arguments))
 
     async def _queue(self) -> str | None:
         """Until Ray has room. Returns the node, or `None` if others may be used by now."""
