@@ -16,6 +16,7 @@ from harness.site import Site, commit_all, ending, eventually, files_below, writ
 
 pytestmark = pytest.mark.skipif(bool(sandbox.trial("/nowhere")), reason="needs bubblewrap")
 
+KEY = "-----BEGIN PRIVATE KEY-----\nswordfishAAAAAAAAAAAAAAAAAAA"
 AS_ANOTHER_USER = ["unshare", "--user", "--map-user=1000", "--map-group=1000"]
 """The window then runs as user 1000 with no capabilities, and can still read this checkout and its Python."""
 
@@ -76,7 +77,7 @@ def test_it_sees_no_credentials_and_nothing_that_is_denied(shared, run):
     subprocess.run(["git", "remote", "add", "origin", "https://me:swordfish@example.invalid/x"], cwd=shared.project)
     for name in (".env", "sub/id_rsa", "private/notes", "../user/.ssh/key", "../user/diary", "../other/file"):
         shared.file(name, "swordfish")
-    shared.file("deploy", "-----BEGIN PRIVATE KEY-----\nswordfishAAAAAAAAAAAAAAAAAAA")
+    shared.file("deploy", KEY)
     write(shared.user / ".gitconfig", "[user]\nname = Me\n[github]\ntoken = swordfish\n")
     places = f". {shared.folder} ~ /proc/*/environ"
     found, name = run(
@@ -90,18 +91,39 @@ def test_it_sees_no_credentials_and_nothing_that_is_denied(shared, run):
 @pytest.mark.parametrize("worktree", [False, True])
 def test_git_does_not_print_committed_secrets(shared, run, worktree):
     shared.settings(deny=["Read(./private/**)"])
-    for name in (".env", "private/notes", "old/secrets.json"):
+    for name in (".env", "private/notes", "old/Secrets.json", "old/.aws/config"):
         shared.file(name, "swordfish\n")
-    shared.file("a d\u00e9ploy", "-----BEGIN PRIVATE KEY-----\nswordfishAAAAAAAAAAAAAAAAAAA")
-    shared.file(".env.example", "harmless\n")
+    shared.file('ключ [1] "a"', KEY), shared.file("sub/deploy", KEY)
+    for name in (".env.example", "example.env", "id_rsa.pub", "ключ 1 'a'"):
+        shared.file(name, "harmless\n")
     commit_all(shared)
     shutil.rmtree(shared.project / "old")
     commit_all(shared)
-    browsing = "git diff; git log -p; git show HEAD^; git grep 'sword[f]ish' HEAD^; git show HEAD:.env.example"
-    by_name = ("git show HEAD^:old/secrets.json", "git cat-file -p HEAD:private/notes")
-    browsed, *refused = run(browsing, *by_name, worktree=worktree)
-    assert "swordfish" not in "".join([browsed, *refused]) and "+harmless" in browsed
-    assert "needs approval" in refused[0] and "deny rule" in refused[1]
+    browsing = "git diff; git log -p; git grep 'sword[f]ish' HEAD^; git show HEAD:.env.example"
+    by_name = ("git show HEAD^:old/Secrets.json", "git show HEAD:sub/deploy", "git blame HEAD -- .env")
+    browsed, denied, *asking = run(browsing, "git cat-file -p HEAD:private/notes", *by_name, worktree=worktree)
+    assert "swordfish" not in browsed and browsed.count("+harmless") == 4
+    assert "deny rule" in denied and all("needs approval" in each for each in asking)
+
+
+@pytest.mark.parametrize("making", ["rm -r .git/info", "touch .git/info/attributes; chmod -R a-w .git/info"])
+def test_git_prints_no_secret_of_a_nested_or_unusual_repository(shared, run, making):
+    shared.file("lib/deploy", KEY), shared.file(".env", "swordfish")
+    nesting = "cd lib; git init -q; git add .; git -c user.name=x -c user.email=x@example.invalid commit -qm x"
+    subprocess.run(nesting, shell=True, cwd=shared.project, check=True)
+    commit_all(shared)
+    subprocess.run(making, shell=True, cwd=shared.project, check=True)
+    (printed,) = run("git diff; git -C lib diff")
+    subprocess.run(["chmod", "-R", "u+w", shared.project / ".git"], check=True)
+    assert "swordfish" not in printed and printed.count("Binary files") == 2
+
+
+def test_git_names_files_from_the_top_of_the_checkout(site):
+    site.file("app/deploy", KEY)
+    commit_all(site)
+    task = site.script(*(Use("bash", command=f"git show HEAD:{name}") for name in ("app/deploy", "./deploy")), "done")
+    site.open("--unattended", cwd=site.project / "app").finish(task)
+    assert ["needs approval" in each for each in task.last.results] == [True, True]
 
 
 def test_a_secret_that_the_user_saves_meanwhile_is_hidden_too(shared, window, script):

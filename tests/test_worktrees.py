@@ -109,9 +109,30 @@ def test_outside_a_repository_it_is_refused(window):
 
 
 def test_what_the_set_up_made_is_work_only_where_the_agent_changed_it(shared, window, git):
-    shared.settings(approve="all", worktree_setup="mkdir gen; echo made | tee gen/a gen/b top out.log >> shared.txt")
+    shared.settings(
+        approve="all",
+        worktree_setup="mkdir gen node_modules; echo made | tee {gen,node_modules}/{a,b} top out.log >> shared.txt",
+    )
     idle = window.finish(shared.script("done"), worktree=True)
     assert idle["worktree"]["path"] is None
-    task = shared.script(Use("bash", command="echo own | tee gen/new >> gen/a"), "done")
+    task = shared.script(
+        Use("bash", command="echo own | tee gen/new node_modules/new >> gen/a; echo made > gen/b"), "done"
+    )
     report = window.finish(task, worktree=True)
     assert report["worktree"]["changed"] == ["gen/a", "gen/new"] and report["worktree"]["note"] is None
+    ignoring = window.finish(shared.script(Use("bash", command="printf '\\ngen' >> .gitignore"), "done"), worktree=True)
+    assert ignoring["worktree"]["changed"] == [".gitignore"] and ignoring["worktree"]["note"] is None
+
+
+def test_what_a_set_up_builds_in_a_submodule_is_no_work(shared, window, git):
+    git(f"git init -q lib && cd lib && touch a && git add . && {COMMIT} && cd .. && git add lib && {COMMIT}")
+    shared.settings(worktree_setup="touch lib/a.o")
+    assert window.finish(shared.script("done"), worktree=True)["worktree"]["path"] is None
+
+
+def test_a_file_written_in_a_committed_secrets_place_is_kept(shared, window, git):
+    git(f"echo old > ca.pem && git add . && {COMMIT}")
+    report = window.finish(shared.script(Use("write", path="ca.pem", content="renewed"), "done"), worktree=True)
+    assert (
+        Path(report["worktree"]["path"], "ca.pem").read_text() == "renewed" and "ca.pem" in report["worktree"]["note"]
+    )

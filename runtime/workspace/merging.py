@@ -96,8 +96,7 @@ def merge(
     worktree = Worktree(worktree.repository, worktree.branch, git(path, "rev-parse", "HEAD"))
     if note := worktrees.other_work(worktree, path):
         extras = worktrees.Extras.of(path)
-        copies = worktrees.files_of_submodules(extras.submodules, path)
-        extras.submodule_files = {name: digest_of(worktrees.content_of(path / name) or b"") for name in copies}
+        extras.submodule_files = worktrees.digests_in_submodules(extras, path)
         extras.save(path)
         return Merged(files, str(path), note), worktree
     worktrees.remove(worktree, path)

@@ -14,7 +14,7 @@ from ...actors.messages import WorktreeChanges
 from ...actors.permissions import Permissions
 from ...actors.records import Worktree
 from ..store.files import is_symlink, make_folder, naming
-from .checkpoints.scanning import is_cache
+from .checkpoints.scanning import holds_dependencies, is_cache
 from .checkpoints.store import Log, digest_of
 from .git import git, git_bytes, git_folder, git_names, index_of
 from .permissions.judge import Judge
@@ -43,8 +43,8 @@ class Extras(msgspec.Struct):
     submodule_files: dict[str, str] = {}
     """Plain copies, with their digests."""
     submodules: list[str] = []
-    from_setup: list[str] | None = None
-    """The ignored files and folders that were there when the agent began. `None` until then."""
+    from_setup: set[str] | None = None
+    """What was ignored when the agent began, and the folders of dependencies. `None` until then."""
     set_up_stamps: dict[str, str] = {}
     """Of the other files that the set-up changed. They become the agent's work once it changes them."""
     users_base: str | None = None
@@ -62,9 +62,13 @@ class Extras(msgspec.Struct):
     def of(cls, path: Path) -> "Extras":
         with suppress(FileNotFoundError):
             return msgspec.json.decode(cls._file(path).read_bytes(), type=Extras)
-        return Extras(from_setup=[])
+        return Extras(from_setup=set())
 
     def is_as_set_up(self, path: Path, name: str) -> bool:
+        if name in (whole := self.from_setup or ()) or any(f"{each}/" in whole for each in Path(name).parents):
+            return True
+        if name.endswith("/") and (inside := [each for each in (path / name).rglob("*") if not each.is_dir()]):
+            return all(self.is_as_set_up(path, str(each.relative_to(path))) for each in inside)
         return name in self.set_up_stamps and self.set_up_stamps[name] == _stamp(path / name)
 
     def save(self, path: Path) -> None:
@@ -220,9 +224,13 @@ def content_of(path: Path) -> bytes | None:
     return path.read_bytes() if path.is_file() else None
 
 
+def digests_in_submodules(extras: Extras, path: Path) -> dict[str, str]:
+    return {name: digest_of(content_of(path / name) or b"") for name in files_of_submodules(extras.submodules, path)}
+
+
 def changed_in_submodules(path: Path) -> list[str]:
     extras = Extras.of(path)
-    now = {name: digest_of(content_of(path / name) or b"") for name in files_of_submodules(extras.submodules, path)}
+    now = digests_in_submodules(extras, path)
     return sorted(
         name for name in now.keys() | extras.submodule_files.keys() if now.get(name) != extras.submodule_files.get(name)
     )
@@ -231,22 +239,24 @@ def changed_in_submodules(path: Path) -> list[str]:
 def mark_as_set_up(path: Path) -> None:
     extras = Extras.of(path)
     unsaved = _unsaved(path)
-    extras.from_setup = [name for name, is_ignored in unsaved.items() if is_ignored]
-    extras.set_up_stamps = {name: _stamp(path / name) for name, is_ignored in unsaved.items() if not is_ignored}
+    folders = {folder for name in unsaved for folder in Path(name).parents[:-1]}
+    extras.from_setup = {name for name, is_ignored in unsaved.items() if is_ignored}
+    extras.from_setup |= {f"{each}/" for each in folders if holds_dependencies(bytes(path / each))}
+    extras.set_up_stamps = {name: _stamp(path / name) for name in unsaved if not extras.is_as_set_up(path, name)}
+    extras.submodule_files = digests_in_submodules(extras, path)
     extras.save(path)
 
 
 def _stamp(file: Path) -> str:
-    with suppress(OSError):
-        found = file.lstat()
-        return f"{found.st_mode} {found.st_size} {found.st_mtime_ns}"
-    return "deleted"
+    """By its content, since an agent may well run a step of the set-up again."""
+    return "" if (content := content_of(file)) is None else f"{digest_of(content)} {file.lstat().st_mode & 0o100}"
 
 
 def _unsaved(path: Path) -> dict[str, bool]:
-    """And whether git ignores each."""
+    """And whether git ignores each. Git says nothing of a file that has been made in a withheld one's place."""
     status = git_names(path, "status", "--porcelain", "--no-renames", "--ignored=matching", "--untracked-files=all")
-    return {line[3:]: line.startswith("!!") for line in status if not _is_only_caches(path, line[3:])}
+    found = {line[3:]: line.startswith("!!") for line in status if not _is_only_caches(path, line[3:])}
+    return found | {name: False for name in withheld(str(path)) if os.path.lexists(path / name)}
 
 
 def _is_only_caches(top: Path, name: str) -> bool:
@@ -270,8 +280,7 @@ def commit_work(path: Path, permissions: Permissions) -> None:
 def other_work(worktree: Worktree, path: Path) -> str | None:
     """What removing the worktree would lose, beside the commits that lead to its HEAD."""
     extras = Extras.of(path)
-    others = _unsaved(path).keys() - set(extras.from_setup or ())
-    if unsaved := sorted(name for name in others if not extras.is_as_set_up(path, name)):
+    if unsaved := sorted(name for name in _unsaved(path) if not extras.is_as_set_up(path, name)):
         return f"It has files that are not committed: {', '.join(unsaved[:10])}."
     if f" {worktree.branch}:" in git(path, "stash", "list"):
         return "It has stashed changes."

@@ -168,8 +168,12 @@ def is_cache(folder: str) -> bool:
     return os.path.exists(f"{folder}/CACHEDIR.TAG") and not os.path.exists(f"{folder}/pyvenv.cfg")
 
 
+def holds_dependencies(folder: bytes) -> bool:
+    return folder.endswith(b"/node_modules") or os.path.exists(folder + b"/pyvenv.cfg")
+
+
 def _is_large_dependency(folder: bytes) -> bool:
-    if not (folder.endswith(b"/node_modules") or os.path.exists(folder + b"/pyvenv.cfg")):
+    if not holds_dependencies(folder):
         return False
     count = 0
     return any((count := count + len(files)) > MAX_DEPENDENCY_FILES for _, _, files in os.walk(folder))

@@ -3,9 +3,7 @@
 import glob
 import os
 import re
-import shutil
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,8 +16,8 @@ from ..checkpoints.scanning import Item, Scan
 from ..git import git_folder
 from ..permissions.judge import Judge
 from ..permissions.places import is_within
-from ..permissions.secrets import as_git_attributes
 from ..worktrees import withheld
+from .git_attributes import info_with_secrets_as_binary
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib*", "/etc", "/opt", "/nix", "/gnu", "/snap", "/sys", "/home/linuxbrew")
 _SYSTEM_SECRETS = (
@@ -105,7 +103,6 @@ class View:
         self.arguments = ["--dev", "/dev", "--proc", "/proc", "--bind", f"{scratch}/tmp", "/tmp"]
         self._visible: list[str] = []
         self._copies = 0
-        self._checkout = self._top
         self._hidden_files: list[str] = []
         for home in dict.fromkeys([self._home, str(Path.home())]):
             self.arguments += ["--bind", f"{scratch}/home", home]
@@ -170,7 +167,11 @@ class View:
                     self._allow_caches_in(path)
             if each.name.rpartition("/")[2] == ".git":
                 self._hide_credentials_of_git(Path(path))
+                if each.name != ".git":
+                    self._hide_lines_from_git(os.path.dirname(path))
         self._hide_credentials_of_git(self._shared_git)
+        if top is None:
+            self._hide_lines_from_git(self._top)
 
     def _showing(self, path: str) -> list[str]:
         self._visible.append(path)
@@ -205,7 +206,6 @@ class View:
             if not (folders := git_folder(self._top)) or is_within(self._home, str(folders[0])):
                 return
             checkout, self._shared_git = str(folders[0]), folders[2]
-            self._checkout = checkout
             self.arguments += self._showing(str(self._shared_git))
             if self._permissions.worktree:
                 self._hidden_files += (f"{checkout}/{name}" for name in withheld(checkout))
@@ -244,17 +244,20 @@ class View:
                 self.arguments += ["--ro-bind", self._without_credentials(str(path)), str(path)]
             if (at / "logs").is_dir():  # a reflog quotes the addresses that were pulled from
                 self._hide(str(at / "logs"))
-            if (at / "info").is_dir() and not (at / "info").is_symlink():
-                self.arguments += ["--ro-bind", self._with_secrets_as_binary(at / "info"), str(at / "info")]
 
-    def _with_secrets_as_binary(self, info: Path) -> str:
-        """A hidden file looks emptied, so a plain `git diff` would print all that it held when it was committed."""
-        shutil.copytree(info, copy := Path(tempfile.mkdtemp(dir=self._scratch), "info"), symlinks=True)
-        if (file := copy / "attributes").is_symlink():  # which may lead to anything of the user's
-            file.unlink()
-        with open(file, "ab") as attributes:
-            attributes.write(as_git_attributes(os.path.relpath(path, self._checkout) for path in self._hidden_files))
-        return str(copy)
+    def _hide_lines_from_git(self, directory: str) -> None:
+        with suppress(OSError, ValueError):
+            if not ((folders := git_folder(directory)) and self._is_visible(str(folders[2]))):
+                return
+            checkout, info = str(folders[0]), folders[2] / "info"
+            info.mkdir(exist_ok=True)  # a mount needs its place
+            if not info.is_symlink():
+                hidden = (os.path.relpath(path, checkout) for path in self._hidden_files if is_within(path, checkout))
+                self.arguments += [
+                    "--ro-bind",
+                    str(info_with_secrets_as_binary(info, hidden, self._scratch)),
+                    str(info),
+                ]
 
     def _without_credentials(self, path: str) -> str:
         self._copies += 1

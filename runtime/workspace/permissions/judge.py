@@ -8,6 +8,7 @@ import glob
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import cache
 from itertools import islice
 from typing import Literal
@@ -18,6 +19,7 @@ from msgspec.structs import replace
 from ....actors.messages import Dialog
 from ....actors.permissions import Effect, Permissions, Rule
 from ....actors.policy import READING_TOOLS, WRITING_TOOLS, matches
+from ..git import git_folder
 from . import command_lines, command_patterns, path_patterns, secrets
 from .command_lines import CommandLine, Glob
 from .places import Places, is_protected_name, is_within
@@ -268,7 +270,7 @@ class Judge:
         )
 
     def _command_line(self, text: str, rules: list[Rule], *, confined: bool) -> Verdict:
-        if confined and all(rule.effect == "allow" for rule in rules) and not ("git" in text and ":" in text):
+        if confined and all(rule.effect == "allow" for rule in rules) and "git" not in text:
             return _CONFINED
         line = command_lines.parse(text)
         certain, possible = [], []
@@ -317,10 +319,17 @@ class Judge:
 
     def _stored_files_named(self, line: CommandLine) -> Iterator[str]:
         """As in `git show HEAD:.env`, from which no mount keeps a command."""
-        for command in line.wrapped:
-            if command[0] == "git" and {"show", "cat-file"}.intersection(command):
-                names = (word.rpartition(":")[2].replace("\0", "") for word in command if word and ":" in word)
-                yield from (os.path.normpath(f"{self.places.top}/{name}") for name in names)
+        own, names = self.places.top, []
+        for command in (each for each in line.wrapped if each[0] == "git"):
+            words = [word.replace("\0", "") for word in command if word]
+            if {"show", "cat-file"}.intersection(words):
+                names += [word.rpartition(":")[2] for word in words if ":" in word]
+            names += [f"./{word}" for word in words if "blame" in words]
+        with suppress(OSError, ValueError):
+            top = folders[0] if names and (folders := git_folder(own)) else own
+            for name in names:
+                path = os.path.normpath(f"{own if name.startswith(('./', '../')) else top}/{name}")
+                yield self.places.in_main_checkout(path)  # which has the secrets that a worktree was made without
 
     def _files_named(self, line: CommandLine) -> Iterator[tuple[str, tuple[str, str]]]:
         """A command that names a file is judged as reading it, so that `cat .env` is no way around `read`."""

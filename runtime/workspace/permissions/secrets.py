@@ -2,13 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterable
 from contextlib import suppress
 from fnmatch import translate
 
 from ..text import HEAD_BYTES
 
-_NAMES = (
+NAMES = (
     *(".env", ".env[!a-z]*", ".envrc*", "*.env", "*.env~", ".dev.vars", ".flaskenv"),
     *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", "*.pem", "*.key", "*.ppk", "*.p8", "*.p12", "*.pfx"),
     *("*.jks", "*.keystore", "*.kdbx", "*.ovpn", "*.tfstate", "*.tfstate.backup", "*.tfvars", "*.tfvars.json"),
@@ -17,13 +16,20 @@ _NAMES = (
     *("credentials", ".credentials.json", "client_secret*.json", "service-account*.json", "service_account*.json"),
     *(f"{stem}.{kind}" for stem in ("secret", "secrets", "credentials") for kind in ("json", "yaml", "yml", "toml")),
 )
-_NAME = re.compile("|".join(map(translate, _NAMES)), re.IGNORECASE)
-_TEMPLATES = ("example", "sample", "template", "tmpl", "tpl", "dist")
-_HARMLESS_NAME = re.compile(rf"(^|[._-])({'|'.join(_TEMPLATES)})s?(\.(env|json|md|txt))?$|\.pub$", re.IGNORECASE)
+_NAME = re.compile("|".join(map(translate, NAMES)), re.IGNORECASE)
+TEMPLATES = ("example", "sample", "template", "tmpl", "tpl", "dist")
+_HARMLESS_NAME = re.compile(rf"(^|[._-])({'|'.join(TEMPLATES)})s?(\.(env|json|md|txt))?$|\.pub$", re.IGNORECASE)
+FOLDERS = (
+    *(".ssh", ".aws", ".gnupg", ".azure", ".kube", ".secrets", ".password-store"),
+    *(".config/gh", ".config/gcloud", ".config/rclone"),
+)
+PATHS = (
+    *(".docker/config.json", ".claude/settings.json", ".claude/settings.local.json"),
+    *(".codex/auth.json", ".pi/agent/auth.json"),
+)
 _PLACE = re.compile(
-    r"/(\.(ssh|aws|gnupg|azure|kube|secrets|password-store)|\.config/(gh|gcloud|rclone))(/|$)"
-    r"|/\.git/((modules|worktrees)/.*/)?(config|config\.worktree|credentials|FETCH_HEAD|logs/.*)$"
-    r"|/(\.docker/config\.json|\.claude/settings(\.local)?\.json|\.codex/auth\.json|\.pi/agent/auth\.json)$",
+    rf"/({'|'.join(map(re.escape, FOLDERS))})(/|$)|/({'|'.join(map(re.escape, PATHS))})$"
+    r"|/\.git/((modules|worktrees)/.*/)?(config|config\.worktree|credentials|FETCH_HEAD|logs/.*)$",
     re.IGNORECASE,
 )
 # A line of the key itself must follow, or every program that parses keys would count as one.
@@ -38,16 +44,6 @@ def is_template(name: str) -> bool:
 def has_secret_name(path: str) -> bool:
     name = path.rpartition("/")[2]
     return bool(_PLACE.search(path) or (_NAME.match(name) and not is_template(name)))
-
-
-def as_git_attributes(other_files: Iterable[str]) -> bytes:
-    """By which git takes secrets for binary, and so prints no line of them in a diff, a log or a search."""
-    lines = [f"{name} -diff" for name in _NAMES] + [f".env*[._-]{word} !diff" for word in _TEMPLATES]
-    for name in other_files:
-        # Any one byte will do in place of one that would need quoting.
-        pattern = re.sub(rb"[^\w./-]", b"?", os.fsencode(name)).decode()
-        lines += (f"/{pattern} -diff", f"/{pattern}/** -diff")
-    return "\n".join(["", *lines, ""]).encode()
 
 
 def holds_a_key(head: bytes) -> bool:
