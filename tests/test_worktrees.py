@@ -8,6 +8,7 @@ import pytest
 
 from harness.model import Use
 from harness.pi import each_engine
+from harness.site import eventually
 
 COMMIT = "git -c user.name=test -c user.email=test@example.invalid commit -qam change"
 
@@ -136,3 +137,15 @@ def test_a_file_written_in_a_committed_secrets_place_is_kept(shared, window, git
     assert (
         Path(report["worktree"]["path"], "ca.pem").read_text() == "renewed" and "ca.pem" in report["worktree"]["note"]
     )
+
+
+def test_work_whose_commit_is_cut_off_by_a_stop_can_be_merged(shared, window, git):
+    git("echo 'made filter=slow' > .gitattributes")
+    git(f"git config filter.slow.clean 'touch {shared.user}/committing; exec sleep 600'")
+    name = window.start(shared.script(Use("write", path="made", content="work"), "done"), worktree=True)
+    eventually((shared.user / "committing").exists)
+    window.ask("stop", name=name)
+    report = window.report(name)
+    assert report["changes"] == ["made"] and "Its files are kept" in report["worktree"]["note"]
+    git("git config --unset filter.slow.clean")
+    assert window.ask("merge", name=name)["changes"] == ["made"] and (shared.project / "made").read_text() == "work"

@@ -251,7 +251,8 @@ class WindowSnapshot:
         try:
             return errands.run(worktrees.close, record.worktree, path, plan.mount.permissions)
         except (RefusedError, RuntimeError) as error:
-            return WorktreeChanges(record.worktree.branch, str(path), note=f"What changed is not known: {error}")
+            note = f"Its files are kept, but git did not finish, so the branch may lack them. The cause was {error}"
+            return WorktreeChanges(record.worktree.branch, str(path), note=note)
 
     def changes(self, plan: Plan) -> tuple[str, ...]:
         with suppress(OSError):

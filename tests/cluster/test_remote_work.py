@@ -327,7 +327,10 @@ def test_all_that_a_stopped_command_changed_comes_back_however_long_that_takes(s
     name = window.start(site.script(bash(f"{MANY}; sleep 300")), resources=ONE)
     eventually(cluster.sleeping)
     window.ask("stop", name=name)
-    assert len(window.report(name)["worktree"]["changed"]) == 12000
+    for on_the_way in ("1", "5", "9"):  # so that no single wait must be long enough for a slow disk
+        eventually(lambda file=on_the_way: list(site.home.glob(f"worktrees/*/*/many/{file}")))
+    report = window.report(name)
+    assert len(report["changes"]) == len(list(site.home.glob("worktrees/*/*/many/*"))) == 12000
 
 
 def test_what_runs_in_the_background_comes_back_with_any_call_and_at_the_end(site, window, cluster):
