@@ -197,7 +197,7 @@ def _copy_submodules(submodules: list[str], source: str, path: Path, judge: Judg
         if not judge.is_private(name):
             (path / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(f"{source}/{name}", path / name, follow_symlinks=False)
-            yield name, digest_of(content_of(path / name) or b"")
+            yield name, _digest_of_copy(path / name)
 
 
 def files_of_submodules(submodules: list[str], top: Path) -> Iterator[str]:
@@ -224,8 +224,12 @@ def content_of(path: Path) -> bytes | None:
     return path.read_bytes() if path.is_file() else None
 
 
+def _digest_of_copy(file: Path) -> str:
+    return digest_of(content_of(file) or b"")
+
+
 def digests_in_submodules(extras: Extras, path: Path) -> dict[str, str]:
-    return {name: digest_of(content_of(path / name) or b"") for name in files_of_submodules(extras.submodules, path)}
+    return {name: _digest_of_copy(path / name) for name in files_of_submodules(extras.submodules, path)}
 
 
 def changed_in_submodules(path: Path) -> list[str]:

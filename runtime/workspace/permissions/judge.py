@@ -281,12 +281,10 @@ class Judge:
             elif "maybe" in answers or not line.is_readable:
                 possible.append(rule)
         on_files = [self._path("read", path, path, is_in_git=True) for path in self._stored_files_named(line)]
-        if not confined:
+        if not confined:  # in the sandbox, mounts guard the other files
             on_files += (self._path(tool, *paths) for tool, paths in self._files_named(line))
-        if not (confined or line.is_plain):  # a path may be put together as it runs, from any word of the text
-            words = {word.lstrip("/") for word in re.findall(r"[\w.@/-]+", re.sub(r"\$\w+", " ", text))}
-            mentioned = (self.places.resolve(word) for word in words if os.path.lexists(f"{self.places.top}/{word}"))
-            possible += (rule for paths in mentioned for rule in self._rules_for_path("read", *paths) if rule.scope)
+            if not line.is_plain:
+                possible += self._rules_for_words(text)
         restrictions = (self._restriction(certain), *on_files, self._restriction(possible, certain=False))
         held_back = sorted((each for each in restrictions if each and each.effect != "allow"), key=_strictest_first)
         if confined:
@@ -317,6 +315,12 @@ class Judge:
                 waiting.append(inner)
         return "", covering, exact
 
+    def _rules_for_words(self, text: str) -> Iterator[Rule]:
+        """A path may be put together as a command runs, from any word of its text."""
+        words = {word.lstrip("/") for word in re.findall(r"[\w.@/-]+", re.sub(r"\$\w+", " ", text))}
+        mentioned = (self.places.resolve(word) for word in words if os.path.lexists(f"{self.places.top}/{word}"))
+        return (rule for paths in mentioned for rule in self._rules_for_path("read", *paths) if rule.scope)
+
     def _stored_files_named(self, line: CommandLine) -> Iterator[str]:
         """As in `git show HEAD:.env`, from which no mount keeps a command."""
         own, names = self.places.top, []
@@ -324,7 +328,8 @@ class Judge:
             words = [word.replace("\0", "") for word in command if word]
             if {"show", "cat-file"}.intersection(words):
                 names += [word.rpartition(":")[2] for word in words if ":" in word]
-            names += [f"./{word}" for word in words if "blame" in words]
+            if "blame" in words:
+                names += [f"./{word}" for word in words]
         with suppress(OSError, ValueError):
             top = folders[0] if names and (folders := git_folder(own)) else own
             for name in names:
