@@ -131,6 +131,15 @@ def test_what_a_set_up_builds_in_a_submodule_is_no_work(shared, window, git):
     assert window.finish(shared.script("done"), worktree=True)["worktree"]["path"] is None
 
 
+def test_a_link_to_a_folder_in_a_submodule_is_work_only_where_the_agent_made_it(shared, window, git):
+    git(f"git init -q lib && cd lib && mkdir v1 && touch v1/a && ln -s v1 old && git add . && {COMMIT}")
+    git(f"git add lib && {COMMIT}")
+    report = window.finish(shared.script(Use("bash", command="ln -s v1 lib/new"), "done"), worktree=True)
+    assert report["worktree"]["changed"] == ["lib/new"]
+    assert window.ask("merge", name=report["name"])["changes"] == ["lib/new"]
+    assert (shared.project / "lib/new").readlink() == Path("v1")
+
+
 def test_a_file_written_in_a_committed_secrets_place_is_kept(shared, window, git):
     git(f"echo old > ca.pem && git add . && {COMMIT}")
     report = window.finish(shared.script(Use("write", path="ca.pem", content="renewed"), "done"), worktree=True)

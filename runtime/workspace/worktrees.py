@@ -206,9 +206,9 @@ def files_of_submodules(submodules: list[str], top: Path) -> Iterator[str]:
             names = git_names(top / submodule, "ls-files", "--cached", "--others", "--exclude-standard")
         else:  # a copy
             names = [
-                os.path.relpath(f"{at}/{file}", top / submodule)
-                for at, _, files in os.walk(top / submodule)
-                for file in files
+                os.path.relpath(f"{at}/{each}", top / submodule)
+                for at, folders, files in os.walk(top / submodule)
+                for each in (*files, *(folder for folder in folders if os.path.islink(f"{at}/{folder}")))
             ]
         for name in (f"{submodule}/{each.rstrip('/')}" for each in names):
             if (top / name).is_dir() and not (top / name).is_symlink():
